@@ -9,9 +9,9 @@ import torch
 import torchvision
 
 import kernbench
-from kernbench.regularizers.registry import METHODS
+from kernbench.hardware.runtime import choose_device
+from kernbench.regularizers.methods.registry import METHODS
 from kernbench.timing.timer import Case, estimate, interleave
-from kernbench.training.runtime import choose_device
 
 
 def measure(name, device):

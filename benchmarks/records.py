@@ -12,7 +12,7 @@ import time
 import torch
 
 from kernbench.geometry.angles import adjacent_angles
-from kernbench.geometry.search import search
+from kernbench.geometry.packing.search import search
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -18,9 +18,10 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-from kernbench.training import models, runtime
-from kernbench.training.augment import DeviceImages, channel_statistics
-from kernbench.training.images import Split
+from kernbench.data.augment import DeviceImages, channel_statistics
+from kernbench.data.images import Split
+from kernbench.hardware import runtime
+from kernbench.training import models
 from kernbench.training.replay import Stepper
 from kernbench.training.step import Rates, Step
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from kernbench.regularizers.registry import METHODS
+from kernbench.regularizers.methods.registry import METHODS
 from tests.helpers import arrays
 
 

@@ -45,7 +45,8 @@ def arrays(train=48, test=16, classes=4, size=8, seed=0):
 def small_step(method=None, device="cpu", precision="fp32", **options):
     """A seeded resnet8 on `arrays`, with batches of 20, 20 and 8."""
     from kernbench import Regularizer
-    from kernbench.training import augment, images, models, step
+    from kernbench.data import augment, images
+    from kernbench.training import models, step
 
     data = images.from_arrays(**arrays())
     statistics = augment.channel_statistics(data.train.images)

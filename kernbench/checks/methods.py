@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernbench.checks.agreement import TOLERANCE, engine_errors, relative_error, value_and_gradient
 from kernbench.checks.outcome import Row, outcome
-from kernbench.regularizers.agreement import TOLERANCE, engine_errors, relative_error, value_and_gradient
 from kernbench.regularizers.api import penalty
-from kernbench.regularizers.registry import find
+from kernbench.regularizers.methods.registry import find
 
 
 def check_method(name: str, weight: Tensor, stride: int, shape: str) -> Iterator[Row]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernbench.errors import RunError
-from kernbench.timing.memory import ran_out
+from kernbench.hardware.memory import ran_out
 
 Row = dict[str, Any]
 

@@ -8,8 +8,8 @@ from scipy.spatial.distance import pdist, squareform
 from torch import Tensor
 
 from kernbench.checks.outcome import Row, outcome
-from kernbench.regularizers.gram import gram
-from kernbench.regularizers.tree import boruvka, spanning_tree, squared_distances
+from kernbench.regularizers.backends.boruvka import boruvka, spanning_tree, squared_distances
+from kernbench.regularizers.cores.gram import gram
 
 MOST_FOR_NETWORKX = 128  # filters; it holds every pair as a Python object
 
@@ -18,7 +18,7 @@ def check_bars(weight: Tensor, shape: str) -> Row:
     """The largest difference between a bar and its tree edge, over the longest edge. ripser is float32."""
 
     def error() -> float:
-        from kernbench.regularizers.persistence import bars
+        from kernbench.regularizers.backends.persistence import bars
 
         rows = weight.flatten(1).double()
         points = torch.cat([rows, -rows])

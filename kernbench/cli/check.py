@@ -31,9 +31,8 @@ def check(
 
     from kernbench.checks import methods as proofs
     from kernbench.checks import trees
-    from kernbench.timing import memory
+    from kernbench.hardware import memory, runtime
     from kernbench.timing.workloads import random_weight
-    from kernbench.training import runtime
 
     chosen, names = runtime.choose_device(device), options.method_names(methods, plugins)
     for shape in weights:

@@ -3,11 +3,12 @@ from typing import Annotated
 
 import typer
 
+from kernbench.analysis import comparison, groups
 from kernbench.cli import options
 from kernbench.errors import InputError, unknown
 from kernbench.report.formats import Format, show
 from kernbench.report.results import results_table
-from kernbench.study import comparison, groups, store
+from kernbench.runs import store
 
 Folders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders that `train` wrote.")]
 

@@ -8,7 +8,7 @@ from kernbench.cli import options
 from kernbench.errors import InputError
 from kernbench.report.formats import Format, show
 from kernbench.report.table import Column, Table
-from kernbench.study.names import slug
+from kernbench.runs.names import slug
 
 MOST_POINTS, MOST_DIM, MOST_SEARCHED = 2000, 1024, 1500  # the last is points × dim, for --best
 log = logging.getLogger(__name__)
@@ -64,8 +64,8 @@ def disperse(
     import numpy as np
 
     from kernbench.geometry import dispersal
-    from kernbench.regularizers.registry import find
-    from kernbench.training import runtime
+    from kernbench.hardware import runtime
+    from kernbench.regularizers.methods.registry import find
 
     chosen = runtime.choose_device(device)
     names = (
@@ -87,7 +87,7 @@ def disperse(
     for count, name, settings in plan:
         log.info("spreading %d points: %s", count, name)
         if best:
-            from kernbench.geometry.search import search
+            from kernbench.geometry.packing.search import search
 
             found = search(count, dim, antipodal, seed, chosen, effort)
         else:

@@ -40,7 +40,7 @@ def inspect(
 
     from kernbench.geometry.redundancy import NEAR_DEGREES, measure
     from kernbench.geometry.weights import read_layers
-    from kernbench.training import runtime
+    from kernbench.hardware import runtime
 
     runtime.choose_device(device)
     weights = read_layers(checkpoint)

@@ -12,10 +12,10 @@ from kernbench.cli import options, progress
 from kernbench.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from kernbench.study.settings import Job
-    from kernbench.study.slurm import Resources
-    from kernbench.study.store import Record
-    from kernbench.study.suite import Suite
+    from kernbench.launch.slurm import Resources
+    from kernbench.runs.settings import Job
+    from kernbench.runs.store import Record
+    from kernbench.suite.expansion import Suite
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +55,8 @@ class Launch:
 
     @classmethod
     def choose(cls, device: str, devices: str | None, launcher: Launcher, resources: "Resources") -> "Launch":
-        from kernbench.study import slurm
-        from kernbench.training import runtime
+        from kernbench.hardware import runtime
+        from kernbench.launch import slurm
 
         if devices and (device != "auto" or launcher == Launcher.slurm):
             raise InputError("--devices goes with neither --device nor --launcher slurm. Keep one.")
@@ -71,7 +71,7 @@ class Launch:
 
     def run(self, jobs: list["Job"], wait: bool) -> bool:
         """Train what is not yet done. False if the jobs were only submitted."""
-        from kernbench.study import runner, slurm
+        from kernbench.launch import runner, slurm
 
         left = runner.register(jobs)
         log.info("%d runs to train, %d already done, in %s", len(left), len(jobs) - len(left), jobs[0].out)
@@ -91,19 +91,19 @@ class Launch:
 
 
 def load_suite(name: str, assignments: list[str] | None, epochs: int | None, methods: str | None) -> "Suite":
-    from kernbench.study.suite import load
+    from kernbench.suite.expansion import load
 
     return load(name, assignments or (), epochs, options.items(methods, "--methods"))
 
 
 def records(jobs: list["Job"]) -> list["Record"]:
-    from kernbench.study import store
+    from kernbench.runs import store
 
     return [store.record_of(job) for job in jobs]
 
 
 def require_done(stored: list["Record"]) -> None:
-    from kernbench.study.store import DONE
+    from kernbench.runs.store import DONE
 
     if missing := sum(record["state"] not in DONE for record in stored):
         raise RunError(f"{missing} of {len(stored)} runs did not finish. Mend the cause, then run the command again.")

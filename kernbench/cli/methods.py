@@ -1,7 +1,7 @@
 from kernbench.cli import options
 from kernbench.report.formats import Format, show
 from kernbench.report.table import Column, Table
-from kernbench.study.settings import short
+from kernbench.runs.settings import short
 
 
 def methods(
@@ -11,9 +11,9 @@ def methods(
     form: options.FormatOption = Format.table,
 ) -> None:
     """List the methods, with their formulas, options and sources."""
-    from kernbench.regularizers.options import REQUIRED
-    from kernbench.regularizers.registry import find
-    from kernbench.training import runtime
+    from kernbench.hardware import runtime
+    from kernbench.regularizers.methods.options import REQUIRED
+    from kernbench.regularizers.methods.registry import find
 
     rows = []
     for method in map(find, options.method_names(only, plugins)):

@@ -49,7 +49,7 @@ def numbers(text: str | None, option: str, kind: Callable[[str], Number]) -> lis
 
 
 def load_plugins(paths: Sequence[Path] | None) -> list[Path]:
-    from kernbench.regularizers.plugins import load_file
+    from kernbench.regularizers.methods.plugins import load_file
 
     for path in paths or ():
         load_file(path)
@@ -58,7 +58,7 @@ def load_plugins(paths: Sequence[Path] | None) -> list[Path]:
 
 def method_names(text: str | None, plugins: Sequence[Path] | None, default: Sequence[str] | None = None) -> list[str]:
     """Those that `--methods` names; or else `default`, which is all that are built in, and the user's own."""
-    from kernbench.regularizers import registry
+    from kernbench.regularizers.methods import registry
 
     load_plugins(plugins)
     if text is None:

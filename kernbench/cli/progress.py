@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from kernbench.report.table import printable
 
 if TYPE_CHECKING:
-    from kernbench.study.settings import Job
+    from kernbench.runs.settings import Job
 
 
 class _Lines(logging.Handler):

@@ -2,7 +2,7 @@ from kernbench.cli import options
 from kernbench.cli.compare import Folders, chosen
 from kernbench.report.formats import Format, show
 from kernbench.report.runs import runs_table
-from kernbench.study import store
+from kernbench.runs import store
 
 
 def status(

@@ -9,7 +9,7 @@ from kernbench.cli import options
 from kernbench.errors import InputError, RunError
 from kernbench.report.formats import Format, show
 from kernbench.report.table import Column, Table, interval
-from kernbench.study.names import model_name
+from kernbench.runs.names import model_name
 from kernbench.timing import gate
 from kernbench.timing import shapes as shape_text
 
@@ -75,9 +75,9 @@ def time(
     )
 
     from kernbench.checks.trees import check_bars
-    from kernbench.regularizers.registry import find
-    from kernbench.timing import memory, workloads
-    from kernbench.training import runtime
+    from kernbench.hardware import memory, runtime
+    from kernbench.regularizers.methods.registry import find
+    from kernbench.timing import workloads
 
     chosen = runtime.choose_device(device)
     precision = "fp32" if not steps else runtime.precisions(chosen)[0] if precision == "auto" else precision.lower()

@@ -9,7 +9,7 @@ from kernbench.report.formats import Format, show
 from kernbench.report.table import Column, Table
 
 if TYPE_CHECKING:
-    from kernbench.study.settings import Job
+    from kernbench.runs.settings import Job
 
 
 def train(
@@ -34,8 +34,10 @@ def train(
     form: options.FormatOption = Format.table,
 ) -> None:
     """Train a suite's runs and compare them. Run it again to resume."""
+    from kernbench.analysis import comparison, groups
+    from kernbench.launch import grid, slurm
     from kernbench.report.results import results_table
-    from kernbench.study import comparison, grid, groups, names, slurm
+    from kernbench.runs import names
 
     suite = launch.load_suite(name, assignments, epochs, methods)
     if estimate and launcher == launch.Launcher.slurm:
@@ -58,10 +60,10 @@ def train(
 
 
 def _listing(jobs: list["Job"], where: launch.Launch, estimate: bool) -> Table:
+    from kernbench.hardware import runtime
+    from kernbench.launch.grid import NOT_DOWNLOADED
     from kernbench.report.runs import runs_table
-    from kernbench.study.grid import NOT_DOWNLOADED
     from kernbench.timing.estimate import hours
-    from kernbench.training import runtime
 
     table = runs_table({job.folder: record for job, record in zip(jobs, launch.records(jobs), strict=True)})
     if any(job.settings.data.startswith(NOT_DOWNLOADED) for job in jobs):

@@ -46,9 +46,10 @@ def tune(
     form: options.FormatOption = Format.table,
 ) -> None:
     """Give every method the same search over its coefficient, and write a tuned suite."""
+    from kernbench.launch import grid, slurm, tuning
     from kernbench.report.results import stored_environment
     from kernbench.report.runs import runs_table
-    from kernbench.study import grid, names, slurm, tuning
+    from kernbench.runs import names
 
     ends = options.numbers(span, "--range", float)
     if len(ends) != 2 or not 1e-12 <= ends[0] < ends[1] <= 1e12:

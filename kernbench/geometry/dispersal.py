@@ -11,7 +11,7 @@ from kernbench.errors import RunError
 from kernbench.geometry import bounds
 from kernbench.geometry.angles import adjacent_angles, potential_energy, unit
 from kernbench.regularizers.api import penalty
-from kernbench.regularizers.registry import find
+from kernbench.regularizers.methods.registry import find
 
 _STEPS, _FIRST_RATE, _LAST_RATE = 1500, 0.1, 1e-5
 

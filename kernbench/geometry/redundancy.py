@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from kernbench.geometry.angles import adjacent_angles
-from kernbench.regularizers.kernels import DEAD
+from kernbench.regularizers.cores.kernels import DEAD
 
 NEAR_DEGREES = 10.0
 MEASURES = ("dead", "near_duplicates", "min_norm", "mean_norm", "max_norm", "min_angle", "mean_angle")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kernbench.errors import InputError
-from kernbench.study import store
+from kernbench.runs import store
 
 _NESTS = ("state_dict", "model_state_dict", "model", "net", "module")
 

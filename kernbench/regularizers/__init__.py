@@ -1,1 +1,1 @@
-"""The mathematics: three shared cores, small heads on them, and the literal formulas."""
+"""The regularizers: the public API, layer selection and the literal formulas, above the fast engine's parts."""

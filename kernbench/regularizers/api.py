@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from kernbench.errors import InputError, RunError, unknown
-from kernbench.regularizers.compiled import compiled_sum
-from kernbench.regularizers.fast import Task, fast_sum
-from kernbench.regularizers.kernels import Layout
+from kernbench.regularizers.cores.kernels import Layout
+from kernbench.regularizers.engines.compiled import compiled_sum
+from kernbench.regularizers.engines.fast import Task, fast_sum
+from kernbench.regularizers.engines.reference import literal_sum
 from kernbench.regularizers.layers import Selector, select
-from kernbench.regularizers.literal import literal_sum
-from kernbench.regularizers.method import Method
-from kernbench.regularizers.plugins import register
-from kernbench.regularizers.registry import find
+from kernbench.regularizers.methods.method import Method
+from kernbench.regularizers.methods.plugins import register
+from kernbench.regularizers.methods.registry import find
 
 __all__ = ["Regularizer", "penalty", "register"]
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
 from kernbench.errors import InputError, unknown
-from kernbench.regularizers.kernels import Layout
+from kernbench.regularizers.cores.kernels import Layout
 
 KINDS = ("conv", "pointwise", "linear")
 Selector = str | Iterable[str] | Callable[[str, nn.Module], bool]

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernbench.report.table import Column, Table, printable
-from kernbench.study.store import finite
+from kernbench.runs.store import finite
 
 SCHEMA = 1
 _NAMING = ("dataset", "model", "shape", "points", "layer", "check", "method", "variant", "engine", "target_angle")

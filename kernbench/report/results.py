@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from kernbench.analysis.comparison import compare
+from kernbench.analysis.groups import LAST_EPOCHS, Group
 from kernbench.report.table import Column, Row, Table, interval
-from kernbench.study.comparison import compare
-from kernbench.study.groups import LAST_EPOCHS, Group
-from kernbench.study.store import Record
+from kernbench.runs.store import Record
 
 
 def _with_deviation(key: str) -> Callable[[Row], str]:
@@ -58,7 +58,7 @@ def results_table(groups: Sequence[Group], baseline: str, published: bool = Fals
             "precision and threads."
         )
     if published:
-        from kernbench.study.published import published as figures
+        from kernbench.analysis.published import published as figures
 
         for row, found in zip(rows, groups, strict=True):
             row.update(figures(found))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernbench.report.results import stored_environment
 from kernbench.report.table import Column, Table
-from kernbench.study import store
+from kernbench.runs import store
 
 _COLUMNS = [
     Column("dataset", "dataset"),

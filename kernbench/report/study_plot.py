@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from kernbench.analysis.groups import Group
 from kernbench.errors import InputError
 from kernbench.report.figure import figure, look
 from kernbench.report.table import Row, printable
-from kernbench.study.groups import Group
 
 
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:

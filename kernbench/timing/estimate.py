@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from kernbench.study import store
-from kernbench.study.settings import Job
+from kernbench.data.augment import batch_sizes
+from kernbench.runs import store
+from kernbench.runs.settings import Job
 from kernbench.timing.timer import Case, estimate, interleave
 from kernbench.training import run
-from kernbench.training.augment import batch_sizes
 from kernbench.training.step import Rates
 
 _SHAPING = ("data", "model", "batch_size", "augment", "precision", "validation")

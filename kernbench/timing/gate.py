@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kernbench.errors import InputError
-from kernbench.study.store import HARDWARE
+from kernbench.runs.store import HARDWARE
 
 _IDENTITY = ("shape", "stride", "model", "layers", "batch_size", "method", "engine")
 

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernbench.data.augment import DeviceImages, channel_statistics
+from kernbench.data.images import Split
+from kernbench.hardware import runtime
 from kernbench.regularizers.api import Regularizer, penalty
 from kernbench.timing import shapes
 from kernbench.timing.timer import Case, estimate, interleave, ratio, result
-from kernbench.training import models, runtime
-from kernbench.training.augment import DeviceImages, channel_statistics
-from kernbench.training.images import Split
+from kernbench.training import models
 from kernbench.training.replay import Stepper
 from kernbench.training.step import Rates, Step
 

@@ -1,1 +1,1 @@
-"""Datasets, augmentation, models, the training step, and one run."""
+"""Models, optimisers, the step, its graphs, and one run."""

@@ -10,7 +10,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from kernbench.study import store
+from kernbench.runs import store
 
 MOST_LOST_SECONDS = 60
 _COST_SHARE = 0.01

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from kernbench.training.augment import Batch
+from kernbench.data.augment import Batch
 from kernbench.training.step import Rates, Step
 
 Capture = Callable[[Callable[[], None]], Callable[[], None]]  # records a function, and returns its replay

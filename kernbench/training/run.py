@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from kernbench.data import datasets
+from kernbench.data.augment import DeviceImages, channel_statistics
 from kernbench.errors import RunError
 from kernbench.geometry.redundancy import summarise
-from kernbench.regularizers import plugins
+from kernbench.hardware import runtime
 from kernbench.regularizers.api import Regularizer
 from kernbench.regularizers.layers import select
-from kernbench.study import store
-from kernbench.study.schedule import value_at
-from kernbench.study.settings import Job, Settings
-from kernbench.training import checkpoint, datasets, models, runtime
-from kernbench.training.augment import DeviceImages, channel_statistics
+from kernbench.regularizers.methods import plugins
+from kernbench.runs import store
+from kernbench.runs.schedule import value_at
+from kernbench.runs.settings import Job, Settings
+from kernbench.training import checkpoint, models
 from kernbench.training.replay import Stepper
 from kernbench.training.step import Rates, Step
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from kernbench.data.augment import Batch, DeviceImages
 from kernbench.regularizers.api import Regularizer
-from kernbench.training.augment import Batch, DeviceImages
 
 
 class Rates(NamedTuple):

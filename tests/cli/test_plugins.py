@@ -6,7 +6,7 @@ import pytest
 
 import kernbench
 from kernbench.errors import InputError
-from kernbench.regularizers import plugins
+from kernbench.regularizers.methods import plugins
 from tests.helpers import NAMES, weight
 
 ROOT = Path(__file__).parents[2]

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import kernbench
-from kernbench.regularizers import persistence
-from kernbench.regularizers.registry import METHODS
-from kernbench.timing import memory
+from kernbench.hardware import memory
+from kernbench.regularizers.backends import persistence
+from kernbench.regularizers.methods.registry import METHODS
 from tests.helpers import NAMES
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 import yaml
 
-from kernbench.study import store
+from kernbench.runs import store
 from tests.helpers import arrays
 
 

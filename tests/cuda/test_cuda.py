@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import kernbench
-from kernbench.regularizers.agreement import relative_error, value_and_gradient
-from kernbench.training import runtime
+from kernbench.checks.agreement import relative_error, value_and_gradient
+from kernbench.hardware import runtime
 from kernbench.training.replay import Stepper
 from kernbench.training.step import Rates
 from tests.helpers import ON_DEVICE, VARIANTS, small_step, weight

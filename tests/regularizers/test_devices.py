@@ -6,12 +6,12 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import kernbench
-from kernbench.regularizers import transforms
-from kernbench.regularizers.agreement import engine_errors, value_and_gradient
-from kernbench.regularizers.fast import Task, value_and_gradients
+from kernbench.checks.agreement import engine_errors, value_and_gradient
+from kernbench.regularizers.cores import transforms
+from kernbench.regularizers.cores.kernels import Layout
+from kernbench.regularizers.engines.fast import Task, value_and_gradients
 from kernbench.regularizers.heads import spectral
-from kernbench.regularizers.kernels import Layout
-from kernbench.regularizers.registry import find
+from kernbench.regularizers.methods.registry import find
 from tests.helpers import NAMES, VARIANTS, weight
 
 DEVICE_VARIANTS = [variant for variant in VARIANTS if variant[0] != "ph0"]

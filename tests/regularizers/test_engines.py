@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernbench
-from kernbench.regularizers import selfconv, transforms
-from kernbench.regularizers.agreement import engine_errors, relative_error, value_and_gradient
+from kernbench.checks.agreement import engine_errors, relative_error, value_and_gradient
+from kernbench.regularizers.cores import selfconv, transforms
 from tests.helpers import ENGINES, NAMES, VARIANTS, weight
 
 

@@ -10,7 +10,7 @@ from torch import nn
 
 import kernbench
 from kernbench import Regularizer
-from kernbench.regularizers.agreement import relative_error
+from kernbench.checks.agreement import relative_error
 from tests.helpers import NAMES, weight
 
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import kernbench
-from kernbench.regularizers import persistence
-from kernbench.regularizers.tree import boruvka, spanning_tree, squared_distances
+from kernbench.regularizers.backends import persistence
+from kernbench.regularizers.backends.boruvka import boruvka, spanning_tree, squared_distances
 from tests.helpers import ENGINES, weight
 
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import kernbench
+from kernbench.checks.agreement import value_and_gradient
 from kernbench.errors import InputError
-from kernbench.regularizers.agreement import value_and_gradient
 from kernbench.regularizers.target import reachable_angle
 from tests.helpers import ENGINES, NAMES, VARIANTS, weight
 

@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from kernbench.report.study_plot import pareto_front
-from kernbench.study import store
+from kernbench.runs import store
 from tests.helpers import record
 
 LABELS = ["[bold]a[/]", "a|b *c* <i>", "=1+1", "$x^{$ 100% #_&~\\", "_under", ":smile:", "λ é 正", "a\x1b[31m\nb", "--"]

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from kernbench.regularizers import target
-from kernbench.regularizers.cosines import Cosines
-from kernbench.regularizers.gram import Gram
-from kernbench.regularizers.kernels import Kernels, Penalty
-from kernbench.regularizers.products import sum_squares
-from kernbench.regularizers.reference import MHE_FLOOR
-from kernbench.regularizers.scratch import scratch
-from kernbench.regularizers.selfconv import self_convolution
+from kernbench.regularizers.backends.cpu import sum_squares
+from kernbench.regularizers.backends.scratch import scratch
+from kernbench.regularizers.cores.cosines import Cosines
+from kernbench.regularizers.cores.gram import Gram
+from kernbench.regularizers.cores.kernels import Kernels, Penalty
+from kernbench.regularizers.cores.selfconv import self_convolution
+from kernbench.regularizers.formulas import MHE_FLOOR
 
 
 def eadk(kernels: Kernels, ratio: float, target_angle: float | str, antipodal: bool) -> Penalty:

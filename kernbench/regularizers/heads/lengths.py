@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernbench.regularizers.cosines import RESOLVED
-from kernbench.regularizers.gram import gram
-from kernbench.regularizers.kernels import Kernels, NeedsDouble, Penalty
-from kernbench.regularizers.products import SMALL, product
-from kernbench.regularizers.tree import spanning_tree, squared_distances
+from kernbench.regularizers.backends.boruvka import spanning_tree, squared_distances
+from kernbench.regularizers.backends.cpu import SMALL, product
+from kernbench.regularizers.cores.cosines import RESOLVED
+from kernbench.regularizers.cores.gram import gram
+from kernbench.regularizers.cores.kernels import Kernels, NeedsDouble, Penalty
 
 Tree = Callable[[Tensor, bool], tuple[Tensor, Tensor]]
 
@@ -25,7 +25,7 @@ def ph0(kernels: Kernels, ratio: float, antipodal: bool) -> Penalty:
 
 
 def _persistence_tree(products: Tensor, antipodal: bool) -> tuple[Tensor, Tensor]:
-    from kernbench.regularizers.persistence import bar_ends
+    from kernbench.regularizers.backends.persistence import bar_ends
 
     distances = squared_distances(products, antipodal).sqrt_()
     reaches = [math.inf] * len(distances)

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from kernbench.regularizers.gram import Gram
-from kernbench.regularizers.kernels import ONE, Kernels, Penalty
-from kernbench.regularizers.products import SMALL, product
-from kernbench.regularizers.selfconv import SelfConvolution, self_convolution
+from kernbench.regularizers.backends.cpu import SMALL, product
+from kernbench.regularizers.cores.gram import Gram
+from kernbench.regularizers.cores.kernels import ONE, Kernels, Penalty
+from kernbench.regularizers.cores.selfconv import SelfConvolution, self_convolution
 
 
 def so(kernels: Kernels, side: str, squared: bool) -> Penalty:

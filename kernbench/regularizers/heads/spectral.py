@@ -5,9 +5,9 @@ import functools
 import torch
 from torch import Tensor
 
-from kernbench.regularizers.gram import gram
-from kernbench.regularizers.kernels import ONE, Kernels, Penalty
-from kernbench.regularizers.products import SMALL, product
+from kernbench.regularizers.backends.cpu import SMALL, product
+from kernbench.regularizers.cores.gram import gram
+from kernbench.regularizers.cores.kernels import ONE, Kernels, Penalty
 
 
 def srip(kernels: Kernels, iterations: int) -> Penalty:

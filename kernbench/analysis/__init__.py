@@ -1,0 +1,1 @@
+"""What stored runs show: groups, statistics and published figures. No torch."""

@@ -1,0 +1,1 @@
+"""Reading datasets, and serving augmented batches from the device."""

@@ -1,0 +1,1 @@
+"""Choosing, describing and budgeting a device."""

@@ -1,0 +1,110 @@
+"""The same search for every method: a grid of scales, scored on data held out of the training set."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import yaml
+
+from kernbench.analysis.groups import group
+from kernbench.runs import store
+from kernbench.runs.names import DATASETS
+from kernbench.suite.expansion import PENALTY_SETTINGS, Suite, Variant
+
+
+def scales(low: float, high: float, count: int) -> list[float]:
+    """Evenly spaced on a logarithmic axis."""
+    return [float(f"{low * (high / low) ** (i / (count - 1)):.6g}") for i in range(count)]
+
+
+def tuned_setting(variant: Variant) -> str:
+    return "weight_decay" if variant.method == "base" else "coefficient"
+
+
+def _scaled(variant: Variant, scale: float) -> Variant:
+    key = tuned_setting(variant)
+    schedule = {start: float(f"{value * scale:.6g}") for start, value in variant.settings[key].items()}
+    return dataclasses.replace(variant, settings=variant.settings | {key: schedule})
+
+
+def _trial_label(variant: Variant, scale: float) -> str:
+    return f"{variant.label} x{scale:g}"
+
+
+def trials(suite: Suite, grid: Sequence[float], validation: float) -> Suite:
+    suite.check_size(len(suite.variants) * len(grid))
+    variants = []
+    for variant in suite.variants:
+        for scale in grid:
+            settings = _scaled(variant, scale).settings | {"validation": validation}
+            variants.append(dataclasses.replace(variant, label=_trial_label(variant, scale), settings=settings))
+    return dataclasses.replace(suite, variants=variants)
+
+
+def score(suite: Suite, grid: Sequence[float], records: Iterable[store.Record]) -> list[dict[str, Any]]:
+    """A row for each trial, with its mean over datasets, models and seeds. One that ever diverged cannot win."""
+    found: dict[str, list[float]] = {}
+    for cell in group(records):
+        found.setdefault(cell.label, []).extend(cell.accuracy("top1").values())
+    expected = len(suite.datasets) * len(suite.models) * len(suite.seeds)
+    rows = []
+    for variant in suite.variants:
+        results = {scale: found.get(_trial_label(variant, scale), []) for scale in grid}
+        means = {scale: fmean(values) for scale, values in results.items() if len(values) == expected}
+        middle = (len(grid) - 1) / 2  # ties go to the scale nearest the middle of the range
+        best = max(means, key=lambda scale: (means[scale], -abs(grid.index(scale) - middle)), default=None)
+        rows += [
+            {
+                "method": variant.label,
+                "setting": tuned_setting(variant),
+                "scale": scale,
+                "runs": len(results[scale]),
+                "diverged": expected - len(results[scale]),
+                "validation_top1": means.get(scale),
+                "best": scale == best,
+                "on_edge": scale == best and scale in (grid[0], grid[-1]),
+            }
+            for scale in grid
+        ]
+    return rows
+
+
+def write_suite(suite: Suite, best: dict[str, float], folder: Path) -> Path:
+    """Write `tuned.yaml`, or `tuned-2.yaml` and so on where that would overwrite another suite."""
+    content = _tuned_suite(suite, best, folder).encode()
+    paths = (folder / f"tuned{f'-{n}' * (n > 1)}.yaml" for n in itertools.count(1))
+    with store.lock(folder):
+        path = next(path for path in paths if not path.exists() or path.read_bytes() == content)
+        store.write(path, content)
+    return path
+
+
+def _tuned_suite(suite: Suite, best: dict[str, float], folder: Path) -> str:
+    methods = {}
+    for variant in suite.variants:
+        settings = _scaled(variant, best[variant.label]).settings
+        unused = PENALTY_SETTINGS if variant.method == "base" else ()
+        own = {key: value for key, value in settings.items() if key not in unused}
+        methods[variant.label] = {"method": variant.method} | own | variant.options
+    entries = list(methods.values())
+    keys = ("batch_size", "lr", "momentum", "weight_decay", "augment", "precision", "validation")
+    shared = {key: entries[0][key] for key in keys if all(entry[key] == entries[0][key] for entry in entries)}
+    shared = {"epochs": entries[0]["epochs"]} | shared
+    document = {
+        "name": f"{suite.name}-tuned",
+        "dataset": [
+            d if d in DATASETS else os.path.join(".", os.path.relpath(d, folder.resolve())) for d in suite.datasets
+        ],
+        "model": suite.models,
+        "seeds": suite.seeds,
+        **shared,
+        "methods": {
+            label: {key: value for key, value in entry.items() if key not in shared or shared[key] != value}
+            for label, entry in methods.items()
+        },
+    }
+    return yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True)

@@ -1,0 +1,60 @@
+"""The reference engine: a formula applied to each group of each layer, under autograd."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernbench.regularizers import target
+from kernbench.regularizers.cores.kernels import DEAD, Layout
+from kernbench.regularizers.engines.precision import full_precision, working_dtype
+from kernbench.regularizers.methods import plugins
+from kernbench.regularizers.methods.method import Method
+
+
+def literal_sum(
+    method: Method, options: dict[str, Any], weights: Sequence[Tensor], layouts: Sequence[Layout], noise: Tensor | None
+) -> Tensor:
+    """`noise` has one entry for each filter of each weight."""
+    noises = [None] * len(weights) if noise is None else noise.split([len(w) for w in weights])
+    with full_precision(weights[0]):
+        values = [_layer(method, options, *layer) for layer in zip(weights, layouts, noises, strict=True)]
+    return sum((value.to(values[0].device) for value in values[1:]), values[0])
+
+
+def _layer(method: Method, options: dict[str, Any], weight: Tensor, layout: Layout, noise: Tensor | None) -> Tensor:
+    weight = weight.to(working_dtype(weight.dtype))
+    if method.head and options.get("target_angle") == "auto":  # dilation's zeros add no room to spread in
+        size = len(weight) // layout.groups, weight[0].numel()
+        options = options | {"target_angle": target.reachable_angle(*size, options.get("antipodal", True))}
+    weight = _written_out(weight, layout.dilation)
+    per_filter = {}
+    if noise is not None:
+        per_filter["noise"] = noise.to(weight)
+    if "live" in method.supplied:
+        norms = torch.linalg.vector_norm(weight.detach().flatten(1), dim=1)
+        per_filter["live"] = norms > DEAD * norms.max()
+    if "stride" in method.supplied:
+        options = options | {"stride": layout.stride}
+
+    def group(part: Tensor, *own: Tensor) -> Tensor:
+        arguments = options | dict(zip(per_filter, own, strict=True))
+        return method.formula(part, **arguments) if method.head else plugins.call(method, part, arguments)
+
+    if layout.groups == 1:
+        return group(weight, *per_filter.values())
+    parts = (tensor.chunk(layout.groups) for tensor in (weight, *per_filter.values()))
+    return torch.stack([group(*part) for part in zip(*parts, strict=True)]).sum()
+
+
+def _written_out(weight: Tensor, dilation: tuple[int, ...]) -> Tensor:
+    """The weight as a convolution's, with the zeros of its dilation. A linear layer is a 1×1 kernel."""
+    if weight.ndim == 2:
+        return weight[:, :, None, None]
+    if max(dilation) == 1:
+        return weight
+    spans = [(k - 1) * d + 1 for k, d in zip(weight.shape[2:], dilation, strict=True)]
+    full = weight.new_zeros(*weight.shape[:2], *spans)
+    full[tuple(slice(None, None, step) for step in (1, 1, *dilation))] = weight
+    return full

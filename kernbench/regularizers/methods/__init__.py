@@ -1,0 +1,1 @@
+"""What a method is, its options, the built-in ones, and plug-ins."""

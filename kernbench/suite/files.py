@@ -1,0 +1,105 @@
+"""Suite files: finding them, and merging them with those they extend and with `--set`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernbench.errors import InputError, unknown
+from kernbench.runs import names
+from kernbench.suite import reader, schema
+
+_PACKAGE = Path(__file__).parents[1]
+BUNDLED = _PACKAGE / "suites" if (_PACKAGE / "suites").is_dir() else _PACKAGE.parent / "suites"
+MOST_FILES = 64
+
+
+@dataclass
+class Merged:
+    """What the files say. `origins` names the file behind each key, as a path such as ("methods", "so")."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    methods: dict[str, dict[str, Any]] = field(default_factory=dict)
+    origins: dict[tuple[str, ...], str] = field(default_factory=dict)
+
+    def update(self, other: "Merged") -> None:
+        self.values |= other.values
+        self.origins |= other.origins
+        for label, entry in other.methods.items():
+            self.methods[label] = self.methods.get(label, {}) | entry
+
+
+def locate(name: str, folder: Path) -> Path:
+    """A file relative to `folder`, or else the bundled suite of that name."""
+    bundled = {path.stem: path for path in sorted(BUNDLED.glob("*.yaml"))}
+    path = folder / os.path.expanduser(name)
+    if path.is_file():
+        return path
+    if name.lower().replace("-", "") in bundled:
+        return bundled[name.lower().replace("-", "")]
+    for sibling in (Path(f"{path}.yaml"), Path(f"{path}.yml")):
+        if sibling.is_file():
+            return sibling
+    raise InputError(f"there is no file {path}, and an {unknown('bundled suite', name, bundled)}")
+
+
+def read(path: Path, assignments: Sequence[str] = ()) -> Merged:
+    """`assignments` are `KEY=VALUE` or `methods.LABEL.KEY=VALUE`, with paths relative to the working folder."""
+    merged = _read(path, [], [])
+    for assignment in assignments:
+        where = f"--set {assignment}"
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals or key == "extends":
+            raise InputError(f"{where}: write KEY=VALUE, such as seeds=[0,1] or methods.eadk.ratio=0.5.")
+        data = {key: reader.parse(text, where)}
+        if key.startswith("methods."):
+            label, _, setting = key.removeprefix("methods.").rpartition(".")
+            if not label:
+                data = {"methods": {setting: data[key]}}
+            else:
+                data = {"methods": {names.pick([label], merged.methods, where)[0]: {setting: data[key]}}}
+        values = schema.validate(schema.SuiteFile, data, where)
+        if key == "methods":
+            values["only"] = list(values["methods"])
+        _apply(merged, values, where, Path())
+    return merged
+
+
+def _read(path: Path, chain: list[Path], visited: list[Path]) -> Merged:
+    if path.resolve() in [link.resolve() for link in chain]:
+        circle = " -> ".join(map(str, [*chain, path]))
+        raise InputError(f"{chain[-1]}: extends: these suites extend each other in a circle: {circle}. Break it.")
+    visited.append(path)
+    if len(visited) > MOST_FILES:
+        raise InputError(f"{chain[0]}: extends: it draws on more than {MOST_FILES} files. Merge some.")
+    with path.open("rb") as file:
+        values = schema.validate(schema.SuiteFile, reader.parse(file.read(reader.MOST_BYTES + 1), str(path)), str(path))
+    merged = Merged()
+    for parent in values.pop("extends", []):
+        try:
+            found = locate(parent, path.parent)
+        except InputError as error:
+            raise InputError(f"{path}: extends: {error}") from None
+        merged.update(_read(found, [*chain, path], visited))
+    _apply(merged, {"name": path.stem} | values, str(path), path.parent)
+    return merged
+
+
+def _apply(merged: Merged, values: dict[str, Any], where: str, folder: Path) -> None:
+    only, methods = values.pop("only", None), {}
+    for written, entry in values.pop("methods", {}).items():
+        own_name = entry.get("method", written.lower()) == written.lower()
+        label = written.lower() if own_name and written not in merged.methods else written
+        if label in methods:
+            raise InputError(f"{where}: methods: {label!r} is listed twice. Keep one, or relabel one.")
+        methods[label] = entry
+    if "dataset" in values:
+        paths = ((text, (folder / os.path.expanduser(text)).resolve()) for text in values["dataset"])
+        values["dataset"] = list(dict.fromkeys(names.dataset_name(text) or str(path) for text, path in paths))
+    keys: list[tuple[str, ...]] = [(key,) for key in values]
+    keys += [("methods", label) for label in methods if label not in merged.methods]
+    keys += [("methods", label, key) for label, entry in methods.items() for key in entry]
+    merged.update(Merged(values, methods, dict.fromkeys(keys, where)))
+    if only:
+        merged.methods = {label: merged.methods[label] for label in names.pick(only, merged.methods, f"{where}: only")}

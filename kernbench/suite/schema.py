@@ -1,0 +1,145 @@
+"""What one suite file may say."""
+
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from kernbench.errors import InputError, unknown
+from kernbench.runs import names
+
+MOST_EPOCHS = 100_000
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _split(value: Any) -> list[Any]:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else _listed(value)
+
+
+def _datasets(value: Any) -> list[Any]:
+    """A path may hold a comma, so only a list of built-in names is split."""
+    named = isinstance(value, str) and all(map(names.dataset_name, _split(value)))
+    return _split(value) if named else _listed(value)
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    seen = set()
+    for value in values:
+        if value in seen:
+            raise ValueError(f"{value!r} is listed twice. Keep one.")
+        seen.add(value)
+    return values
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"give a number, not {str(value).lower()}.")
+    return value
+
+
+def _steps(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return {0: value}
+    starts = [str(start).strip() for start in value]
+    if bad := [start for start in starts if not (start.isascii() and start.isdigit())]:
+        raise ValueError(f"{bad[0]!r} is not a number of epochs. Write a schedule as {{0: 0.1, 60: 0.02}}.")
+    if 0 not in _distinct(list(map(int, starts))):
+        raise ValueError("the schedule has no value at epoch 0. Add `0: VALUE`.")
+    return dict(zip(map(int, starts), value.values(), strict=True))
+
+
+def _one_of(kind: str, choices: Iterable[str]) -> Callable[[str], str]:
+    def check(value: str) -> str:
+        if value.lower() not in choices:
+            raise ValueError(unknown(kind, value, choices))
+        return value.lower()
+
+    return check
+
+
+def _layer(value: str) -> str:
+    return value.lower() if value.lower() in ("conv", "pointwise", "linear") else value
+
+
+def _entries(value: Any) -> Any:
+    """A list of names stands for methods with no settings, as does a label with nothing after it."""
+    if isinstance(value, list | str):
+        items = [item if isinstance(item, dict) else {str(item): None} for item in _split(value)]
+        _distinct([label for item in items for label in item])
+        value = {label: entry for item in items for label, entry in item.items()}
+    if isinstance(value, dict):
+        return {label: {} if entry is None else entry for label, entry in value.items()}
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_number)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
+Steps = Annotated[dict[int, Amount], BeforeValidator(_steps)]
+Several = (BeforeValidator(_split), AfterValidator(_distinct))
+Text = Annotated[str, Field(min_length=1, max_length=200)]
+Augmentation = Annotated[str, AfterValidator(_one_of("augmentation", names.AUGMENTATIONS))]
+
+
+class _Settings(BaseModel):
+    """Settings that a suite gives all its methods, and that a method may override.
+
+    A field that is not written stays unset here. `suite.py` has the defaults, which apply after merging.
+    """
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True, extra="forbid")
+
+    epochs: Annotated[Whole, Field(ge=1, le=MOST_EPOCHS)] = 0
+    batch_size: Annotated[Whole, Field(ge=2, le=1 << 20)] = 0
+    lr: Steps = {}
+    momentum: Annotated[Amount, Field(lt=1)] = 0
+    weight_decay: Steps = {}
+    augment: Annotated[list[Augmentation], *Several] = []
+    precision: Annotated[str, AfterValidator(_one_of("precision", names.PRECISIONS))] = ""
+    validation: Annotated[Amount, Field(le=0.5)] = 0
+    coefficient: Steps = {}
+    layers: Annotated[list[Annotated[Text, AfterValidator(_layer)]], *Several, Field(min_length=1)] = []
+    engine: Annotated[str, AfterValidator(_one_of("engine", ("fast", "reference")))] = ""
+
+
+class Entry(_Settings):
+    """One labelled method. Other keys are the method's own options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    method: Annotated[Text, AfterValidator(str.lower)] = ""
+    sweep: dict[str, Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1)]] = {}
+
+
+class SuiteFile(_Settings):
+    name: Text = ""
+    extends: Annotated[list[str], BeforeValidator(_listed)] = []
+    dataset: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_datasets), Field(min_length=1)] = []
+    model: Annotated[list[Annotated[str, AfterValidator(names.model_name)]], *Several, Field(min_length=1)] = []
+    seeds: Annotated[list[Annotated[Whole, Field(ge=0, lt=1 << 63)]], *Several, Field(min_length=1)] = []
+    methods: Annotated[dict[Text, Entry], BeforeValidator(_entries), Field(min_length=1)] = {}
+    only: Annotated[list[Text], *Several, Field(min_length=1)] = []
+
+
+SETTINGS = tuple(_Settings.model_fields)
+
+
+def validate(model: type[BaseModel], data: Any, where: str) -> dict[str, Any]:
+    """The keys that `data` sets, checked and in their proper types."""
+    if not isinstance(data, dict):
+        raise InputError(f"{where}: expected lines of `key: value`, such as `dataset: cifar100`.")
+    try:
+        return model.model_validate(data).model_dump(exclude_unset=True)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+    key = ".".join(str(part) for part in error["loc"] if not isinstance(part, int))
+    given = "nothing" if error["input"] is None else repr(error["input"])[:60]
+    message = {
+        "extra_forbidden": unknown("key", key, model.model_fields),
+        "value_error": error["msg"].removeprefix("Value error, "),
+        "too_short": "it is empty. Give at least one entry.",
+        "model_type": f"give settings such as {{coefficient: 1e-3}}, not {given}.",
+    }.get(error["type"], f"{error['msg'].replace('Input should be', 'it must be')}, not {given}.")
+    raise InputError(f"{where}: {key}: {message}")

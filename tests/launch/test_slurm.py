@@ -1,0 +1,70 @@
+"""Against a real cluster: tests/launch/with-cluster .venv/bin/pytest tests/launch/test_slurm.py"""
+
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from kernbench.runs import store
+
+cluster = pytest.mark.skipif("KERNBENCH_TEST_SLURM" not in os.environ, reason="needs tests/launch/with-cluster")
+SLOW = """
+import pathlib, time, kernbench
+@kernbench.register("slow")
+def slow(weight):
+    while pathlib.Path("hold").exists() and list(pathlib.Path().glob("runs/tiny/*-slow-*/checkpoint.safetensors")):
+        pathlib.Path("holding").touch()
+        time.sleep(0.05)
+    return weight.square().sum()
+"""
+TRAIN = "train tiny.yaml --set methods=[base,slow] --epochs 4 --plugin slow.py --format json"
+
+
+def until(condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline, [path.read_text() for path in Path().glob("runs/*/slurm/*_log.*")]
+        time.sleep(0.3)
+
+
+def slurm(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+@cluster
+def test_an_array_with_one_requeue(cli, tiny):
+    Path("slow.py").write_text(SLOW)
+    Path("hold").touch()
+    submitted = cli(f"{TRAIN} --launcher slurm --partition tests --time-limit 30 --parallelism 1 --no-wait")
+    assert [row["state"] for row in submitted.rows] == ["pending", "pending"]
+    job = re.search(r"Slurm job (\d+)", submitted.err)[1] + "_1"
+
+    until(Path("holding").exists)  # mid-step, with a checkpoint behind it
+    assert [row["state"] for row in cli("status runs --format json").rows] == ["finished", "running"]
+    settings = slurm("scontrol", "show", "job", job)
+    assert "TimeLimit=00:30:00" in settings and "ArrayTaskThrottle=1" in settings
+    slurm("scancel", "--signal=USR2", job)  # the warning that precedes pre-emption and the time limit
+    until(lambda: "Restarts=1" in slurm("scontrol", "show", "job", job))
+    Path("hold").unlink()
+    until(lambda: not slurm("squeue", "--noheader"))
+    assert any("resuming after epoch" in path.read_text() for path in Path("runs/tiny/slurm").glob("*_log.*"))
+
+    rows = cli(f"{TRAIN} --launcher slurm --set seeds=[0,1] --methods base").rows  # waits, this time
+    assert rows[0]["runs"] == 2
+    cli(f"{TRAIN} --out local --device cpu")
+    for folder in store.scan([Path("local")]):
+        assert (folder / store.WEIGHTS).read_bytes() == Path("runs/tiny", folder.name, store.WEIGHTS).read_bytes()
+
+
+@cluster
+def test_an_unknown_partition(cli, tiny):
+    assert "--partition" in cli("train tiny.yaml --launcher slurm --partition nowhere", status=2).err
+
+
+def test_without_slurm_nothing_runs_locally(cli, tiny, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "sbatch" in cli("train tiny.yaml --launcher slurm", status=2).err
+    assert not Path("runs").exists()
