@@ -10,7 +10,7 @@ import torchvision
 
 import kernbench
 from kernbench.hardware.runtime import choose_device
-from kernbench.regularizers.methods.registry import METHODS
+from kernbench.regularizers.methods.registry import penalties
 from kernbench.timing.timer import Case, estimate, interleave
 
 
@@ -18,17 +18,17 @@ def measure(name, device):
     model = torchvision.models.get_model(name).to(device)
     images = torch.randn(16, 3, 224, 224, device=device)
 
-    def case(label, value):
+    def case(value):
         def step():
             model.zero_grad()
             value().backward()
 
-        return Case({"method": label}, lambda: step)
+        return Case(lambda: step)
 
-    cases = [case("network", lambda: model(images).sum())]
-    cases += [case(method, kernbench.Regularizer(model, method)) for method in METHODS if method != "ph0"]
-    interleave(cases, device, budget=5)
-    return {each.row["method"]: each.failure or round(estimate(each.milliseconds).median, 1) for each in cases}
+    cases = {"network": case(lambda: model(images).sum())}
+    cases |= {method: case(kernbench.Regularizer(model, method)) for method in penalties() if method != "ph0"}
+    interleave(list(cases.values()), device, budget=5)
+    return {label: each.failure or round(estimate(each.milliseconds).median, 1) for label, each in cases.items()}
 
 
 if __name__ == "__main__":

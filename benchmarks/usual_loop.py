@@ -13,15 +13,15 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-import numpy as np
 import torch
 from PIL import Image
 from torchvision import transforms
 
 from kernbench.data.augment import DeviceImages, channel_statistics
-from kernbench.data.images import Split
+from kernbench.data.synthetic import random_images
 from kernbench.hardware import runtime
-from kernbench.training import models
+from kernbench.regularizers.treatment import Choice
+from kernbench.training import models, optimizers
 from kernbench.training.replay import Stepper
 from kernbench.training.step import Rates, Step
 
@@ -73,7 +73,8 @@ def ours(model, split, device, workers):
     precision = runtime.precisions(device)[0]
     runtime.prepare(device, precision)
     images = DeviceImages(split, channel_statistics(split.images), device, ("crop", "flip", "rotate"))
-    stepper, order = Stepper(Step(model, images, None, 0.9, precision)), torch.Generator()
+    step = Step(images, lambda: model, optimizers.sgd(0.9), Choice(), precision)
+    stepper, order = Stepper(step), torch.Generator()
 
     def epoch():
         batches = images.epoch(BATCH, order)
@@ -86,9 +87,7 @@ def ours(model, split, device, workers):
 
 def _set_up(loop, model, count, device, workers):
     global _epoch
-    rng = np.random.default_rng(0)
-    split = Split(rng.integers(256, size=(count, 32, 32, 3), dtype=np.uint8), rng.integers(100, size=count))
-    _epoch = loop(models.build(model, 3, 100), split, device, workers)
+    _epoch = loop(models.build(model, 3, 100), random_images(count), device, workers)
     _seconds(device)
 
 

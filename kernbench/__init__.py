@@ -2,10 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
+from kernbench.version import VERSION
+
 if TYPE_CHECKING:
     from kernbench.regularizers.api import Regularizer, penalty, register
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["Regularizer", "penalty", "register"]
 
 

@@ -1,6 +1,12 @@
 import numpy as np
 import torch
 
+from kernbench.data import augment, images
+from kernbench.regularizers.treatment import Choice
+from kernbench.runs.record import Record
+from kernbench.training import models, optimizers
+from kernbench.training.step import Step
+
 NAMES = ["so", "dso", "mc", "srip", "ocnn", "ph0", "mst", "eadk", "eadc", "mma", "mhe"]
 ON_DEVICE = [name for name in NAMES if name != "ph0"]
 ENGINES = ["fast", "reference"]
@@ -42,20 +48,15 @@ def arrays(train=48, test=16, classes=4, size=8, seed=0):
     return data
 
 
-def small_step(method=None, device="cpu", precision="fp32", **options):
+def small_step(method="base", device="cpu", precision="fp32", optimizer=None, **options):
     """A seeded resnet8 on `arrays`, with batches of 20, 20 and 8."""
-    from kernbench import Regularizer
-    from kernbench.data import augment, images
-    from kernbench.training import models, step
-
     data = images.from_arrays(**arrays())
     statistics = augment.channel_statistics(data.train.images)
     pictures = augment.DeviceImages(data.train, statistics, torch.device(device), ["crop", "flip", "rotate"])
     torch.manual_seed(0)
-    model = models.build("resnet8", 3, data.classes)
-    regularizer = method and Regularizer(model, method, **options)
-    batches = pictures.epoch(20, torch.Generator().manual_seed(0))
-    return step.Step(model, pictures, regularizer, 0.9, precision), batches
+    make_model, choice = lambda: models.build("resnet8", 3, data.classes), Choice(method, options=options)
+    step = Step(pictures, make_model, optimizer or optimizers.sgd(0.9), choice, precision)
+    return step, pictures.epoch(20, torch.Generator().manual_seed(0))
 
 
 def record(label="base", seed=0, top1=50.0, seconds=1.0, state="finished", threads=2, on=0, **settings):
@@ -78,4 +79,4 @@ def record(label="base", seed=0, top1=50.0, seconds=1.0, state="finished", threa
         "versions": {},
     }
     run = {"format": 1, "label": label, "order": int(label != "base"), "dataset": "toy", "state": state, "error": None}
-    return run | {"settings": plain, "environments": [environment], "eager": None, "geometry": None, "epochs": epochs}
+    return Record.from_json(run | {"settings": plain, "environments": [environment], "epochs": epochs}, label)

@@ -1,9 +1,8 @@
 """The figures of Bae (2022), Tables 5.5 to 5.10, and which stored runs they may stand beside."""
 
-from typing import Any
-
 from kernbench.analysis.groups import Group
-from kernbench.suite.expansion import thesis
+from kernbench.runs.settings import WRITTEN, Settings
+from kernbench.suite import recipe
 
 _CELLS = [(d, f"resnet{depth}") for d in ("cifar10", "cifar100") for depth in (18, 34, 50, 101)]
 _CELLS += [(d, "wrn-28-10") for d in ("cifar10", "cifar100", "svhn")]
@@ -41,32 +40,33 @@ _ABLATIONS = {
     ("conv", 0.5): (76.16, 75.70),
     ("conv", 1.0): (76.23, None),
 }
+_FREE = {"engine", "precision", "layers"}  # the first two change only rounding, and the last picks the cell
 _OPTIONS = {"side": "rows", "squared": True, "iterations": 2, "antipodal": True, "target_angle": 90}
 
 
-def published(found: Group) -> dict[str, float | None]:
+def published(found: Group) -> tuple[float | None, float | None]:
     """The thesis's top-1 and relative epoch time for the group's settings; None where it has no such cell."""
     settings = found.settings
-    method, cell = settings["method"], (found.dataset, settings["model"])
-    top1 = time = None
+    method, cell = settings.method, (found.dataset, settings.model)
     if method in _TOP1 and cell in _CELLS and _follows_recipe(found.dataset, settings):
-        choice = "+".join(settings["layers"]) or "conv", settings["options"].get("ratio", 0.1)
+        choice = "+".join(settings.layers) or "conv", settings.options.get("ratio", 0.1)
         if choice == ("conv", 0.1):
-            top1, time = _TOP1[method][_CELLS.index(cell)], _TIME[method][_CELLS.index(cell)]
-        elif cell == ("cifar100", "resnet18") and method in ("eadk", "eadc"):
-            top1 = _ABLATIONS.get(choice, (None, None))[method == "eadc"]
-    return {"published_top1": top1, "published_relative_time": time}
+            return _TOP1[method][_CELLS.index(cell)], _TIME[method][_CELLS.index(cell)]
+        if cell == ("cifar100", "resnet18") and method in ("eadk", "eadc"):
+            eadk, eadc = _ABLATIONS.get(choice, (None, None))
+            return eadk if method == "eadk" else eadc, None
+    return None, None
 
 
-def _follows_recipe(dataset: str, settings: dict[str, Any]) -> bool:
-    recipe = thesis().values | {"momentum": 0.9, "validation": 0} | thesis().methods[settings["method"]]
-    if settings["model"].startswith("wrn"):
-        recipe["batch_size"] = 128
-    stored = {
-        key: {int(start): v for start, v in settings[key].items()} for key in ("lr", "weight_decay", "coefficient")
-    }
+def _follows_recipe(dataset: str, settings: Settings) -> bool:
+    wanted = recipe.defaults(settings.method) | recipe.thesis().methods[settings.method]
+    if settings.engine is None:
+        wanted["coefficient"] = WRITTEN["coefficient"].idle
+    if settings.model.startswith("wrn"):
+        wanted["batch_size"] = 128
+    differing = {name for name in WRITTEN if getattr(settings, name) != wanted[name]}
     return (
-        settings["data"].endswith(f":{dataset}")  # the built-in dataset, not a file of that name
-        and all(value == recipe[key] for key, value in (settings | stored).items() if key in recipe and key != "model")
-        and all(value == _OPTIONS.get(key, value) for key, value in settings["options"].items())
+        settings.data.endswith(f":{dataset}")  # the built-in dataset, not a file of that name
+        and differing <= _FREE
+        and all(value == _OPTIONS.get(key, value) for key, value in settings.options.items())
     )

@@ -1,7 +1,7 @@
 """Seed-paired tests. They use scipy.special, which loads in a fraction of the time of scipy.stats."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
@@ -15,18 +15,28 @@ class Difference(NamedTuple):
     p_value: float | None = None
 
 
+def mean(values: Iterable[float | None]) -> float | None:
+    """Of the values that are there, if any is."""
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def deviation(values: Collection[float]) -> float | None:
+    return stdev(values) if len(values) > 1 else None
+
+
 def paired(differences: Sequence[float]) -> Difference:
     """Student's t-test and 95% interval. One seed, or a few that happen to agree exactly, show no spread."""
     if not differences:
         return Difference()
-    mean, freedom = fmean(differences), len(differences) - 1
+    middle, freedom = fmean(differences), len(differences) - 1
     error = stdev(differences) / math.sqrt(len(differences)) if freedom else 0.0
     if error < 1e-9:
-        return Difference(mean)
+        return Difference(middle)
     from scipy.special import stdtr, stdtrit
 
     margin = float(stdtrit(freedom, 1 - LEVEL / 2)) * error
-    return Difference(mean, mean - margin, mean + margin, 2 * float(stdtr(freedom, -abs(mean) / error)))
+    return Difference(middle, middle - margin, middle + margin, 2 * float(stdtr(freedom, -abs(middle) / error)))
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

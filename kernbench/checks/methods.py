@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from kernbench.checks.agreement import TOLERANCE, engine_errors, relative_error, value_and_gradient
-from kernbench.checks.outcome import Row, outcome
+from kernbench.checks.outcome import outcome
+from kernbench.checks.row import Checked
 from kernbench.regularizers.api import penalty
-from kernbench.regularizers.methods.registry import find
+from kernbench.regularizers.methods.registry import find_penalty
 
 
-def check_method(name: str, weight: Tensor, stride: int, shape: str) -> Iterator[Row]:
-    against = "fast = reference" if find(name).head else "float32 = float64"
+def check_method(name: str, weight: Tensor, stride: int, shape: str) -> Iterator[Checked]:
+    against = "fast = reference" if find_penalty(name)[1].head else "float32 = float64"
     yield outcome(against, name, shape, TOLERANCE, lambda: max(engine_errors(name, weight, stride=stride)))
     yield outcome("finite differences", name, shape, 1e-5, lambda: _gradient_error(name, weight.double(), stride))
 
@@ -37,7 +38,7 @@ def _gradient_error(name: str, weight: Tensor, stride: int) -> float:
     return error if error < 1e-6 else min(error, relative_error(slopes, differences(1e-8)))
 
 
-def check_degenerate(name: str, weight: Tensor) -> Iterator[Row]:
+def check_degenerate(name: str, weight: Tensor) -> Iterator[Checked]:
     """`weight` lends its first filter. The error is the number of entries that are not finite."""
     w = weight[:1]
     cases = {
@@ -54,7 +55,7 @@ def check_degenerate(name: str, weight: Tensor) -> Iterator[Row]:
         yield outcome("finite", name, case, 0, not_finite)
 
 
-def check_identities(names: list[str], weight: Tensor, shape: str) -> Iterator[Row]:
+def check_identities(names: list[str], weight: Tensor, shape: str) -> Iterator[Checked]:
     """The fast engine relies on these, so they are checked on the literal formulas."""
     weight = weight.double()
     filters, channels, width = len(weight), weight.shape[1], math.prod(weight.shape[1:])

@@ -9,6 +9,7 @@ from kernbench.errors import InputError, unknown
 from kernbench.report.formats import Format, show
 from kernbench.report.results import results_table
 from kernbench.runs import store
+from kernbench.runs.record import Record
 
 Folders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders that `train` wrote.")]
 
@@ -39,11 +40,11 @@ def compare(
     show(table, form)
 
 
-def chosen(records: dict[Path, store.Record], methods: str | None, also: str = "") -> dict[Path, store.Record]:
+def chosen(records: dict[Path, Record], methods: str | None, also: str = "") -> dict[Path, Record]:
     """The runs whose label or method is among `--methods`, and those labelled `also`."""
     wanted = {name.lower() for name in options.items(methods, "--methods")}
-    names = {folder: {run["label"].lower(), run["settings"]["method"]} for folder, run in records.items()}
+    names = {folder: {run.label.lower(), run.settings.method} for folder, run in records.items()}
     known = set().union(*names.values())
     if strangers := wanted - known:
         raise InputError(f"--methods: {unknown('label', min(strangers), sorted(known))}")
-    return {f: run for f, run in records.items() if not wanted or names[f] & wanted or run["label"] == also}
+    return {f: run for f, run in records.items() if not wanted or names[f] & wanted or run.label == also}

@@ -48,7 +48,7 @@ def inspect(
     if not layers:
         raise InputError(f"every layer of {checkpoint} has more than {MOST_ROWS} filters, which is the limit.")
     rows = [
-        {"layer": name, "shape": "x".join(map(str, weights[name].shape))} | found.row for name, found in layers.items()
+        {"layer": name, "shape": "x".join(map(str, weights[name].shape)), **found.row} for name, found in layers.items()
     ]
     notes = [f"Angles are from each live filter's line to the nearest. A near duplicate is within {NEAR_DEGREES:g}°."]
     notes += [f"{name} is left out: it has more than {MOST_ROWS} rows." for name in weights if name not in layers]
@@ -59,5 +59,6 @@ def inspect(
         from kernbench.report.geometry_plot import plot_layers
 
         plot_layers(plot, {name: (found.angles, found.spectrum) for name, found in list(layers.items())[:MOST_PLOTTED]})
-        notes += [f"The plot shows the first {MOST_PLOTTED} layers."] * (len(layers) > MOST_PLOTTED)
+        if len(layers) > MOST_PLOTTED:
+            notes.append(f"The plot shows the first {MOST_PLOTTED} layers.")
     show(Table(str(checkpoint), _COLUMNS, rows, runtime.environment(runtime.choose_device("cpu"), "fp64"), notes), form)

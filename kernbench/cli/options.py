@@ -45,7 +45,8 @@ def numbers(text: str | None, option: str, kind: Callable[[str], Number]) -> lis
             return list(dict.fromkeys(values))
     except (ValueError, OverflowError):
         pass
-    raise InputError(f"{option} {text}: give {'whole ' * (kind is int)}numbers, separated by commas.")
+    wanted = "whole numbers" if kind is int else "numbers"
+    raise InputError(f"{option} {text}: give {wanted}, separated by commas.")
 
 
 def load_plugins(paths: Sequence[Path] | None) -> list[Path]:
@@ -56,14 +57,20 @@ def load_plugins(paths: Sequence[Path] | None) -> list[Path]:
     return list(paths or ())
 
 
-def method_names(text: str | None, plugins: Sequence[Path] | None, default: Sequence[str] | None = None) -> list[str]:
-    """Those that `--methods` names; or else `default`, which is all that are built in, and the user's own."""
+def method_names(
+    text: str | None, plugins: Sequence[Path] | None, default: Sequence[str] | None = None, plain: bool = False
+) -> list[str]:
+    """Those that `--methods` names; or else `default`, which is all that are built in, and the user's own.
+
+    Only with `plain` may it name a method that has no penalty.
+    """
     from kernbench.regularizers.methods import registry
 
     load_plugins(plugins)
     if text is None:
-        return [name for name, m in registry.everything().items() if default is None or name in default or not m.head]
-    return list(dict.fromkeys(registry.find(name).name for name in items(text, "--methods")))
+        return [name for name, m in registry.penalties().items() if default is None or name in default or m.plugin]
+    named = [registry.find(name) if plain else registry.find_penalty(name)[0] for name in items(text, "--methods")]
+    return list(dict.fromkeys(method.name for method in named))
 
 
 def check_output(path: Path | None, option: str, endings: Sequence[str] = (".png", ".pdf", ".svg")) -> None:

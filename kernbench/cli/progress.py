@@ -4,12 +4,9 @@ import contextlib
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from kernbench.report.table import printable
-
-if TYPE_CHECKING:
-    from kernbench.runs.settings import Job
+from kernbench.runs.job import Job
 
 
 class _Lines(logging.Handler):
@@ -27,7 +24,7 @@ def start_logging() -> None:
 
 
 @contextlib.contextmanager
-def epochs_bar(jobs: Sequence["Job"]) -> Iterator[Callable[["Job", float], None]]:
+def epochs_bar(jobs: Sequence[Job]) -> Iterator[Callable[[Job, float], None]]:
     """Yields the function that is told how many of a job's epochs are done."""
     if not sys.stderr.isatty():
         yield lambda job, epochs: None
@@ -43,7 +40,7 @@ def epochs_bar(jobs: Sequence["Job"]) -> Iterator[Callable[["Job", float], None]
     task = bar.add_task("starting", total=sum(job.settings.epochs for job in jobs))
     done = {job.folder: 0.0 for job in jobs}
 
-    def advance(job: "Job", epochs: float) -> None:
+    def advance(job: Job, epochs: float) -> None:
         step, done[job.folder] = epochs - done[job.folder], epochs
         bar.update(task, advance=step, description=printable(f"{job}, epoch {int(epochs)}/{job.settings.epochs}"))
 

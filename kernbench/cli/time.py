@@ -1,38 +1,17 @@
 import enum
-import logging
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kernbench.cli import options
+from kernbench.data import shapes as shape_text
 from kernbench.errors import InputError, RunError
+from kernbench.regularizers.names import ENGINES
 from kernbench.report.formats import Format, show
-from kernbench.report.table import Column, Table, interval
+from kernbench.report.timings import timings_table, verdict
 from kernbench.runs.names import model_name
 from kernbench.timing import gate
-from kernbench.timing import shapes as shape_text
-
-log = logging.getLogger(__name__)
-_CHECKED_LAYER = "layer3.0.conv2"  # every model has it
-_COLUMNS = [
-    Column("shape", "shape", optional=True),
-    Column("model", "model", optional=True),
-    Column("method", "method"),
-    Column("engine", "engine"),
-    Column("median_ms", "median ms", ".4g"),
-    Column("ci_low_ms", "95% interval", interval("ci_low_ms", "ci_high_ms", ".4g")),
-    Column("rounds", "rounds", "d"),
-    Column("speedup", "speed-up", ".2f", optional=True),
-    Column("speedup_low", "95% interval", interval("speedup_low", "speedup_high", ".2f"), optional=True),
-    Column("relative_time", "relative time", ".3f", optional=True),
-    Column("relative_low", "95% interval", interval("relative_low", "relative_high", ".3f"), optional=True),
-    Column("peak_mb", "peak MB", ".1f", optional=True),
-    Column("change", "change", "+.1%", optional=True, bold="slower"),
-    Column("slower", "slower", optional=True),
-    Column("failure", "failed", optional=True),
-    Column("eager", "no CUDA graph", optional=True),
-]
 
 
 class Engine(enum.StrEnum):
@@ -68,63 +47,37 @@ def time(
         raise InputError("give either --shapes, perhaps with --stride, or --model, perhaps with --penalty-only.")
     models = [model_name(name) for name in options.items(model, "--model")]
     weights = [] if models else shape_text.parse(options.items(shapes, "--shapes") or ["512x512"])
-    allowed, kinds, steps = (
-        gate.parse_tolerance(tolerance),
-        options.items(layers, "--layers"),
-        models and not penalty_only,
-    )
+    allowed, kinds = gate.parse_tolerance(tolerance), options.items(layers, "--layers")
+    steps = bool(models) and not penalty_only
 
     from kernbench.checks.trees import check_bars
     from kernbench.hardware import memory, runtime
-    from kernbench.regularizers.methods.registry import find
     from kernbench.timing import workloads
 
     chosen = runtime.choose_device(device)
-    precision = "fp32" if not steps else runtime.precisions(chosen)[0] if precision == "auto" else precision.lower()
+    precision = runtime.choose_precision(chosen, precision) if steps else "fp32"
     environment = runtime.environment(chosen, precision)
     saved = gate.load(against, environment) if against else None
-    penalties = [name for name in options.items(methods, "--methods") if not (steps and name.lower() == "base")]
-    names = options.method_names(",".join(penalties) or None, plugins) if penalties or not methods else []
-    engines = ["fast", "reference"] if engine == Engine.both else [engine.value]
-    choices = [(name, each) for name in names for each in (engines if find(name).head else engines[:1])]
+    names = options.method_names(methods, plugins, plain=steps)
+    engines = ENGINES if engine == Engine.both else [engine.value]
+    bench = workloads.Bench(workloads.picks(names, engines), chosen, budget)
     for shape in weights:
         memory.require(shape_text.least_bytes(shape), chosen, f"the shape {shape_text.label(shape)}")
-
-    rows, checks = [], []
     for shape in weights:
-        log.info("timing %s", shape_text.label(shape))
-        timed = workloads.time_shape(shape, stride, choices, chosen, budget)
-        if {"ph0", "mst"} <= {row["method"] for row in timed if not row["failure"]}:
-            with memory.capped(chosen):
-                checks.append(check_bars(workloads.random_weight(shape, chosen), shape_text.label(shape)))
-        rows += timed
+        bench.time_shape(shape, stride)
     for name in models:
-        log.info("timing %s", name)
         if steps:
-            rows += workloads.time_steps(name, batch_size, precision, kinds, choices, chosen, budget)
+            bench.time_steps(name, kinds, batch_size, precision)
         else:
-            rows += workloads.time_layers(name, workloads.seeded_model(name), kinds, choices, chosen, budget)
-        if {"ph0", "mst"} <= set(names):
-            sample = workloads.seeded_model(name).get_parameter(f"{_CHECKED_LAYER}.weight")
-            checks.append(check_bars(sample.detach().to(chosen), f"{name} {_CHECKED_LAYER}"))
+            bench.time_layers(name, kinds)
+    with memory.capped(chosen):
+        bars = [check_bars(weight, label) for label, weight in bench.samples.items()]
     if saved is not None:
-        gate.judge(rows, saved, allowed)
+        gate.judge(bench.rows, saved, allowed)
 
-    what = f"A training step at batch {batch_size} in {precision}" if steps else "Value and gradient"
-    threads = f" with {environment['threads']} threads" if chosen.type == "cpu" else ""
-    title = f"{what}, on {environment['processor']}{threads}"
-    show(Table(title, _COLUMNS, rows, environment, list(map(_verdict, checks)), {"checks": checks}), form)
-    if slower := [row["method"] for row in rows if row.get("slower")]:
+    show(timings_table(bench.rows, bars, environment), form)
+    if slower := [row["method"] for row in bench.rows if row.get("slower")]:
         raise RunError(f"slower than {against} by more than {tolerance}: {', '.join(dict.fromkeys(slower))}.")
-    reasons = [row["failure"] for row in rows]
-    reasons += [check["note"] or _verdict(check) for check in checks if not check["passed"]]
+    reasons = [row["failure"] for row in bench.rows] + [c["note"] or verdict(c) for c in bars if not c["passed"]]
     if errors := [reason for reason in reasons if reason and reason != "out of memory"]:
         raise RunError(errors[0])
-
-
-def _verdict(check: dict[str, object]) -> str:
-    if check["error"] is None:
-        return f"{check['shape']}: PH0 could not be checked against MST: {check['note']}."
-    verb = "equal" if check["passed"] else "DIFFER FROM"
-    difference = f"the largest difference is {check['error']:.1e} of the longest"
-    return f"{check['shape']}: ripser's H0 bars {verb} the tree's edges; {difference}."

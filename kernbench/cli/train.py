@@ -3,13 +3,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernbench.cli import launch, options
+from kernbench.analysis import comparison, groups
+from kernbench.cli import launch, options, progress
 from kernbench.errors import InputError
 from kernbench.report.formats import Format, show
-from kernbench.report.table import Column, Table
+from kernbench.report.results import results_table
+from kernbench.report.runs import runs_table
+from kernbench.report.table import Table
+from kernbench.runs import store
+from kernbench.runs.job import Job
+from kernbench.runs.names import slug
 
 if TYPE_CHECKING:
-    from kernbench.runs.settings import Job
+    from kernbench.launch.place import Place
 
 
 def train(
@@ -34,47 +40,36 @@ def train(
     form: options.FormatOption = Format.table,
 ) -> None:
     """Train a suite's runs and compare them. Run it again to resume."""
-    from kernbench.analysis import comparison, groups
-    from kernbench.launch import grid, slurm
-    from kernbench.report.results import results_table
-    from kernbench.runs import names
-
     suite = launch.load_suite(name, assignments, epochs, methods)
     if estimate and launcher == launch.Launcher.slurm:
         raise InputError("--estimate times the machine it runs on. Run it on a compute node, without --launcher.")
-    where = launch.Launch.choose(
-        device, devices, launcher, slurm.Resources(partition, time_limit, parallelism, cpus, memory_gb)
-    )
-    out = out or Path("runs", names.slug(suite.name))
-    jobs = grid.plan(
-        suite, out, data_dir, options.load_plugins(plugins), where.precisions, download=estimate or not dry_run
-    )
-    if dry_run or estimate:
-        show(_listing(jobs, where, estimate), form)
-    elif where.run(jobs, wait):
-        stored = launch.records(jobs)
-        show(results_table(groups.group(stored), comparison.baseline_label(stored, None)), form)
-        launch.require_done(stored)
-    else:
-        show(_listing(jobs, where, False), form)
+
+    from kernbench.launch import grid, place, slurm
+
+    resources = slurm.Resources(partition, time_limit, parallelism, cpus, memory_gb)
+    where = launch.choose_place(device, devices, launcher, resources)
+    out = out or Path("runs", slug(suite.name))
+    download = estimate or not dry_run
+    jobs = grid.plan(suite, out, data_dir, options.load_plugins(plugins), where.precisions, download)
+    if dry_run or estimate or not where.run(jobs, wait, progress.epochs_bar):
+        return show(_listing(jobs, where, estimate), form)
+    stored = list(store.records_of(jobs).values())
+    show(results_table(groups.group(stored), comparison.baseline_label(stored, None)), form)
+    place.require_done(stored)
 
 
-def _listing(jobs: list["Job"], where: launch.Launch, estimate: bool) -> Table:
+def _listing(jobs: list[Job], where: "Place", estimate: bool) -> Table:
     from kernbench.hardware import runtime
     from kernbench.launch.grid import NOT_DOWNLOADED
-    from kernbench.report.runs import runs_table
     from kernbench.timing.estimate import hours
 
-    table = runs_table({job.folder: record for job, record in zip(jobs, launch.records(jobs), strict=True)})
+    device = None if where.resources else runtime.choose_device(where.devices[0])
+    table = runs_table(store.records_of(jobs), hours(jobs, device) if device and estimate else ())
     if any(job.settings.data.startswith(NOT_DOWNLOADED) for job in jobs):
         table.notes.append("A dataset is not downloaded yet, so its stored runs cannot be recognised.")
-    if not where.slurm:
-        device = runtime.choose_device(where.devices[0])
+    if device:
         table.environment = runtime.environment(device, jobs[0].settings.precision)
     if estimate:
-        for row, left in zip(table.rows, hours(jobs, device), strict=True):
-            row["hours"] = left
-        table.columns.append(Column("hours", "hours left", ".3g"))
-        table.extra["total_hours"] = total = sum(row["hours"] or 0 for row in table.rows)
-        table.notes.append(f"About {total:.3g} hours in all, on one {table.environment['processor']}.")
+        total, processor = table.extra["total_hours"], table.environment["processor"]
+        table.notes.append(f"About {total:.3g} hours in all, on one {processor}.")
     return table

@@ -4,10 +4,14 @@ from typing import Annotated
 
 import typer
 
-from kernbench.cli import launch, options
+from kernbench.cli import launch, options, progress
 from kernbench.errors import InputError, RunError
 from kernbench.report.formats import Format, show
+from kernbench.report.results import stored_environment
+from kernbench.report.runs import runs_table
 from kernbench.report.table import Column, Table
+from kernbench.runs import store
+from kernbench.runs.names import slug
 
 log = logging.getLogger(__name__)
 _COLUMNS = [
@@ -46,10 +50,7 @@ def tune(
     form: options.FormatOption = Format.table,
 ) -> None:
     """Give every method the same search over its coefficient, and write a tuned suite."""
-    from kernbench.launch import grid, slurm, tuning
-    from kernbench.report.results import stored_environment
-    from kernbench.report.runs import runs_table
-    from kernbench.runs import names
+    from kernbench.launch import grid, place, slurm, tuning
 
     ends = options.numbers(span, "--range", float)
     if len(ends) != 2 or not 1e-12 <= ends[0] < ends[1] <= 1e12:
@@ -57,18 +58,17 @@ def tune(
     if not 0 < validation <= 0.5:
         raise InputError(f"--validation {validation}: give a share above 0 and up to 0.5.")
     suite, scales = (launch.load_suite(name, assignments, epochs, methods), tuning.scales(ends[0], ends[1], trials))
-    where = launch.Launch.choose(
-        device, devices, launcher, slurm.Resources(partition, time_limit, parallelism, cpus, memory_gb)
-    )
-    out = out or Path("runs", f"{names.slug(suite.name)}-tune")
+    resources = slurm.Resources(partition, time_limit, parallelism, cpus, memory_gb)
+    where = launch.choose_place(device, devices, launcher, resources)
+    out = out or Path("runs", f"{slug(suite.name)}-tune")
     jobs = grid.plan(
         tuning.trials(suite, scales, validation), out, data_dir, options.load_plugins(plugins), where.precisions, True
     )
-    waited, stored = where.run(jobs, wait), launch.records(jobs)
-    if not waited:
+    if not where.run(jobs, wait, progress.epochs_bar):
         log.info("run this command again when the jobs have ended, to write the tuned suite")
-        return show(runs_table({job.folder: record for job, record in zip(jobs, stored, strict=True)}), form)
-    launch.require_done(stored)
+        return show(runs_table(store.records_of(jobs)), form)
+    stored = list(store.records_of(jobs).values())
+    place.require_done(stored)
 
     rows = tuning.score(suite, scales, stored)
     best = {row["method"]: row["scale"] for row in rows if row["best"]}

@@ -36,7 +36,7 @@ class DeviceImages:
         self, split: Split, statistics: tuple[Tensor, Tensor], device: torch.device, augment: Sequence[str] = ()
     ) -> None:
         self.images, self.labels = (torch.from_numpy(array).to(device) for array in split)
-        self.augment = augment
+        self.device, self.augment = device, augment
         _, height, width, _ = self.images.shape
         mean, deviation = (value.to(device).repeat(width) for value in statistics)
         self.scale, self.offset = 1 / deviation, -mean / deviation  # a whole row long, which vectorises
@@ -50,31 +50,30 @@ class DeviceImages:
         """A shuffled pass, drawn on the CPU so that it is the same on every device."""
         count = len(self)
         order = torch.randperm(count, generator=generator)
-        draws = torch.cat(
-            [
-                torch.randint(-PADDING, PADDING + 1, (count, 2), generator=generator) * ("crop" in self.augment),
-                1 - 2 * torch.randint(2, (count, 1), generator=generator) * ("flip" in self.augment),
-                (2 * torch.rand(count, 1, generator=generator) - 1)
-                * math.radians(DEGREES)
-                * ("rotate" in self.augment),
-            ],
-            1,
-        )
+        # All are drawn, so that one augmentation's draws do not depend on which others are in use.
+        shifts = torch.randint(-PADDING, PADDING + 1, (count, 2), generator=generator)
+        flips = 1 - 2 * torch.randint(2, (count, 1), generator=generator)
+        angles = (2 * torch.rand(count, 1, generator=generator) - 1) * math.radians(DEGREES)
+        for name, drawn, neutral in (("crop", shifts, 0), ("flip", flips, 1), ("rotate", angles, 0)):
+            if name not in self.augment:
+                drawn.fill_(neutral)
+        draws = torch.cat([shifts, flips, angles], 1)
         sizes = batch_sizes(count, batch_size)
-        return list(map(Batch, *(tensor.to(self.images.device).split(sizes) for tensor in (order, draws))))
+        return list(map(Batch, *(tensor.to(self.device).split(sizes) for tensor in (order, draws))))
 
-    def take(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def take(self, batch: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Normalised float32 inputs (B, C, H, W) in channels-last memory, and their labels."""
-        pixels = self._augmented(batch) if self.augment else self.images[batch.indices]
-        return self.normalised(pixels), self.labels[batch.indices]
+        indices, draws = batch
+        pixels = self._augmented(indices, draws) if self.augment else self.images[indices]
+        return self.normalised(pixels), self.labels[indices]
 
     def normalised(self, pixels: Tensor) -> Tensor:
         return torch.addcmul(self.offset, pixels.flatten(2).float(), self.scale).view(pixels.shape).permute(0, 3, 1, 2)
 
-    def _augmented(self, batch: Batch) -> Tensor:
+    def _augmented(self, indices: Tensor, draws: Tensor) -> Tensor:
         """Follow each output pixel back through the rotation, the flip and the crop. Outside lies black."""
         _, height, width, channels = self.images.shape
-        down, right, flip, angle = batch.draws.T[:, :, None, None]
+        down, right, flip, angle = draws.T[:, :, None, None]
         cos, sin, middle = angle.cos(), angle.sin(), (width - 1) / 2
         y = ((height - 1) / 2 + cos * self.ys + sin * self.xs).round_()
         x = (middle + cos * self.xs - sin * self.ys).round_()
@@ -83,7 +82,7 @@ class DeviceImages:
         row, column = y.clamp(0, height - 1), x.clamp(0, width - 1)
         outside.add_(y.sub_(row).abs_()).add_(x.sub_(column).abs_())
         source = column.add_(row, alpha=width).masked_fill_(outside > 0, height * width).long().flatten(1)
-        pixels = torch.nn.functional.pad(self.images[batch.indices].flatten(1, 2), (0, 0, 0, 1))  # a black one
+        pixels = torch.nn.functional.pad(self.images[indices].flatten(1, 2), (0, 0, 0, 1))  # a black one
         return pixels.gather(1, source[:, :, None].expand(-1, -1, channels)).view(-1, height, width, channels)
 
 
@@ -92,4 +91,4 @@ def batch_sizes(count: int, batch_size: int) -> list[int]:
     full, rest = divmod(count, batch_size)
     if rest == 1 and full:
         return [batch_size] * (full - 1) + [batch_size + 1]
-    return [batch_size] * full + [rest] * (rest > 0)
+    return [batch_size] * full + ([rest] if rest else [])

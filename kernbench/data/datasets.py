@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from kernbench.data.folders import read_folder
 from kernbench.data.images import Dataset, Split, divide, from_arrays
 from kernbench.errors import InputError, unknown
 from kernbench.runs.names import DATASETS
@@ -38,8 +39,6 @@ def _load(source: str, data_dir: Path, download: bool, edited: int | None) -> Da
         raise InputError(f"there is no file or folder {path}, and an {unknown('dataset', path.name, DATASETS)}")
     try:
         if path.is_dir():
-            from kernbench.data.folders import read_folder
-
             return read_folder(path)
         return _from_npz(path)
     except InputError as error:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kernbench.errors import RunError
 from kernbench.geometry import bounds
-from kernbench.geometry.angles import adjacent_angles, potential_energy, unit
+from kernbench.geometry.angles import unit
 from kernbench.regularizers.api import penalty
 from kernbench.regularizers.methods.registry import find
 
@@ -52,29 +52,6 @@ def disperse(name: str, count: int, dim: int, options: dict[str, Any], seed: int
     if not (np.isfinite(values).any() and ends.isfinite().all()):
         raise RunError(f"{name} diverged on {count} points. Run `kernbench check` on it.")
     return ends[int(np.nanargmin(values))].cpu().numpy()
-
-
-def describe(points: np.ndarray, antipodal: bool) -> dict[str, Any]:
-    """The columns of Table 5.2, and the bounds that apply."""
-    size = (*points.shape, antipodal)
-    angles, norms, ideal = (adjacent_angles(points, antipodal), np.linalg.norm(points, axis=1), bounds.ideal(*size))
-    low, high = bounds.theorem4(*size) or (None, None)
-    return {
-        "mean_norm": float(norms.mean()),
-        "rms_norm": float(np.sqrt(np.mean(norms**2))),
-        "mean_angle": float(angles.mean()),
-        "min_angle": float(angles.min()),
-        "max_angle": float(angles.max()),
-        "spread": float(np.ptp(angles)),
-        "ideal": ideal,
-        "error": None if ideal is None else abs(ideal - float(angles.mean())),
-        "energy": potential_energy(points, antipodal),
-        "fejes_toth": bounds.fejes_toth(*size),
-        "welch": bounds.welch(*size),
-        "theorem3": bounds.theorem3(*size),
-        "theorem4_low": low,
-        "theorem4_high": high,
-    }
 
 
 def angle_update(name: str, angles: np.ndarray, strength: float) -> np.ndarray:

@@ -2,29 +2,49 @@
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 from torch import Tensor
 
 from kernbench.geometry.angles import adjacent_angles
-from kernbench.regularizers.cores.kernels import DEAD
+from kernbench.regularizers.limits import DEAD
 
 NEAR_DEGREES = 10.0
-MEASURES = ("dead", "near_duplicates", "min_norm", "mean_norm", "max_norm", "min_angle", "mean_angle")
-MEASURES += ("coherence", "effective_rank", "rank_share", "min_singular", "max_singular", "condition")  # type: ignore[assignment]
+
+
+class Redundancy(TypedDict):
+    """docs/geometry.md explains the keys. A measure that has no value is None."""
+
+    filters: int
+    dead: int | None
+    near_duplicates: int | None
+    min_norm: float | None
+    mean_norm: float | None
+    max_norm: float | None
+    min_angle: float | None
+    mean_angle: float | None
+    coherence: float | None
+    effective_rank: float | None
+    rank_share: float | None
+    min_singular: float | None
+    max_singular: float | None
+    condition: float | None
+
+
+MEASURES = [key for key in Redundancy.__annotations__ if key != "filters"]
 
 
 class Measured(NamedTuple):
-    row: dict[str, Any]
+    row: Redundancy
     angles: np.ndarray
     spectrum: np.ndarray
 
 
 def measure(weight: Tensor) -> Measured:
-    """Filters count as lines, and dead ones join only the norms. A measure that has no value is None."""
+    """Filters count as lines, and dead ones join only the norms."""
     matrix = weight.detach().cpu().double().flatten(1).numpy()
-    row: dict[str, Any] = {"filters": len(matrix)} | dict.fromkeys(MEASURES)
+    row = cast(Redundancy, {"filters": len(matrix)} | dict.fromkeys(MEASURES))
     angles = spectrum = np.empty(0)
     if not np.isfinite(matrix).all():
         return Measured(row, angles, spectrum)
@@ -51,11 +71,11 @@ def measure(weight: Tensor) -> Measured:
 
 def summarise(weights: Sequence[Tensor]) -> dict[str, float | None]:
     """Over layers: counts are summed, extremes are the most extreme, and the rest are averaged."""
-    rows = [measure(weight).row for weight in weights]
+    rows = [dict(measure(weight).row) for weight in weights]
     extremes: dict[str, Any] = {"dead": sum, "near_duplicates": sum, "coherence": max, "condition": max}
     summary = {}
     for key in MEASURES:
         combine = extremes.get(key) or {"min": min, "max": max}.get(key[:3], fmean)
-        values = [row[key] for row in rows if row[key] is not None]
+        values: list[Any] = [row[key] for row in rows if row[key] is not None]
         summary[key] = combine(values) if values else None
     return summary

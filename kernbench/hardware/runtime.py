@@ -6,12 +6,12 @@ import platform
 import re
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
 
 import torch
 
-import kernbench
 from kernbench.errors import InputError
+from kernbench.hardware.environment import Environment
+from kernbench.version import VERSION
 
 CPU_PRECISIONS, CUDA_PRECISIONS = ("fp32", "bf16"), ("bf16", "tf32", "fp32")
 
@@ -36,6 +36,10 @@ def precisions(device: torch.device) -> tuple[str, ...]:
     if device.type == "cpu":
         return CPU_PRECISIONS
     return CUDA_PRECISIONS if torch.cuda.get_device_capability(device)[0] >= 8 else ("fp32",)
+
+
+def choose_precision(device: torch.device, name: str) -> str:
+    return precisions(device)[0] if name.lower() == "auto" else name.lower()
 
 
 def prepare(device: torch.device, precision: str) -> None:
@@ -67,7 +71,7 @@ def processor(device: torch.device) -> str:
     return f"{model[1] if model else platform.processor()} ({torch.backends.cpu.get_cpu_capability()})"
 
 
-def environment(device: torch.device, precision: str) -> dict[str, Any]:
+def environment(device: torch.device, precision: str) -> Environment:
     return {
         "device": device.type,
         "processor": processor(device),
@@ -79,7 +83,7 @@ def environment(device: torch.device, precision: str) -> dict[str, Any]:
 
 @functools.cache
 def _versions() -> dict[str, str | None]:
-    found: dict[str, str | None] = {"kernbench": kernbench.__version__, "python": platform.python_version()}
+    found: dict[str, str | None] = {"kernbench": VERSION, "python": platform.python_version()}
     for package in ("torch", "torchvision", "numpy", "scipy", "numba", "ripser"):
         try:
             found[package] = version(package)

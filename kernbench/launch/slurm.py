@@ -12,7 +12,7 @@ from typing import Any
 from kernbench.errors import InputError, RunError
 from kernbench.launch import runner
 from kernbench.runs import store
-from kernbench.runs.settings import Job
+from kernbench.runs.job import Job
 
 _ARRAY = 1000  # Slurm's default MaxArraySize allows no more
 _MOST_TIMEOUTS = 100
@@ -42,7 +42,9 @@ def choose_device(requested: str, partition: str | None) -> str:
     nodes = subprocess.run(command, capture_output=True, text=True, check=False)
     if nodes.returncode or not nodes.stdout.strip():
         raise InputError(f"Slurm has no such nodes. Check --partition against `sinfo`. {nodes.stderr}".strip())
-    return requested if requested != "auto" else "cuda" if "gpu" in nodes.stdout else "cpu"
+    if requested != "auto":
+        return requested
+    return "cuda" if "gpu" in nodes.stdout else "cpu"
 
 
 class Task:
@@ -51,7 +53,7 @@ class Task:
     def __call__(self, job: Job, device: str) -> None:
         runner.log_plainly()
         runner.attempt(job, device, wait=True)
-        if store.record_of(job)["state"] not in store.DONE:
+        if not store.record_of(job).done:
             raise RunError(f"{job} did not finish.")  # so that Slurm, too, shows it as failed
 
     def checkpoint(self, job: Job, device: str) -> Any:
@@ -99,6 +101,6 @@ def wait(arrays: Sequence[str], jobs: Sequence[Job], advance: runner.Advance) ->
         time.sleep(pause := min(1.2 * pause, 30))
         queue = subprocess.run(command, capture_output=True, text=True, check=False)
         for job in jobs:
-            advance(job, len(store.record_of(job)["epochs"]))
+            advance(job, len(store.record_of(job).epochs))
         if queue.returncode == 0 and not set(arrays) & set(queue.stdout.split()):
             return

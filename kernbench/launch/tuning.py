@@ -6,14 +6,28 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TypedDict
 
 import yaml
 
 from kernbench.analysis.groups import group
+from kernbench.launch.variants import idle_settings, method_of
 from kernbench.runs import store
 from kernbench.runs.names import DATASETS
-from kernbench.suite.expansion import PENALTY_SETTINGS, Suite, Variant
+from kernbench.runs.record import Record
+from kernbench.runs.settings import WRITTEN
+from kernbench.suite.expansion import Suite, Variant
+
+
+class Trial(TypedDict):
+    method: str
+    setting: str
+    scale: float
+    runs: int
+    diverged: int
+    validation_top1: float | None
+    best: bool
+    on_edge: bool
 
 
 def scales(low: float, high: float, count: int) -> list[float]:
@@ -21,12 +35,12 @@ def scales(low: float, high: float, count: int) -> list[float]:
     return [float(f"{low * (high / low) ** (i / (count - 1)):.6g}") for i in range(count)]
 
 
-def tuned_setting(variant: Variant) -> str:
-    return "weight_decay" if variant.method == "base" else "coefficient"
+def tuned_setting(suite: Suite, variant: Variant) -> str:
+    return "coefficient" if method_of(suite, variant).penalty else "weight_decay"
 
 
-def _scaled(variant: Variant, scale: float) -> Variant:
-    key = tuned_setting(variant)
+def _scaled(suite: Suite, variant: Variant, scale: float) -> Variant:
+    key = tuned_setting(suite, variant)
     schedule = {start: float(f"{value * scale:.6g}") for start, value in variant.settings[key].items()}
     return dataclasses.replace(variant, settings=variant.settings | {key: schedule})
 
@@ -40,18 +54,18 @@ def trials(suite: Suite, grid: Sequence[float], validation: float) -> Suite:
     variants = []
     for variant in suite.variants:
         for scale in grid:
-            settings = _scaled(variant, scale).settings | {"validation": validation}
+            settings = _scaled(suite, variant, scale).settings | {"validation": validation}
             variants.append(dataclasses.replace(variant, label=_trial_label(variant, scale), settings=settings))
     return dataclasses.replace(suite, variants=variants)
 
 
-def score(suite: Suite, grid: Sequence[float], records: Iterable[store.Record]) -> list[dict[str, Any]]:
+def score(suite: Suite, grid: Sequence[float], records: Iterable[Record]) -> list[Trial]:
     """A row for each trial, with its mean over datasets, models and seeds. One that ever diverged cannot win."""
     found: dict[str, list[float]] = {}
     for cell in group(records):
         found.setdefault(cell.label, []).extend(cell.accuracy("top1").values())
     expected = len(suite.datasets) * len(suite.models) * len(suite.seeds)
-    rows = []
+    rows: list[Trial] = []
     for variant in suite.variants:
         results = {scale: found.get(_trial_label(variant, scale), []) for scale in grid}
         means = {scale: fmean(values) for scale, values in results.items() if len(values) == expected}
@@ -60,7 +74,7 @@ def score(suite: Suite, grid: Sequence[float], records: Iterable[store.Record]) 
         rows += [
             {
                 "method": variant.label,
-                "setting": tuned_setting(variant),
+                "setting": tuned_setting(suite, variant),
                 "scale": scale,
                 "runs": len(results[scale]),
                 "diverged": expected - len(results[scale]),
@@ -76,7 +90,7 @@ def score(suite: Suite, grid: Sequence[float], records: Iterable[store.Record]) 
 def write_suite(suite: Suite, best: dict[str, float], folder: Path) -> Path:
     """Write `tuned.yaml`, or `tuned-2.yaml` and so on where that would overwrite another suite."""
     content = _tuned_suite(suite, best, folder).encode()
-    paths = (folder / f"tuned{f'-{n}' * (n > 1)}.yaml" for n in itertools.count(1))
+    paths = (folder / (f"tuned-{n}.yaml" if n > 1 else "tuned.yaml") for n in itertools.count(1))
     with store.lock(folder):
         path = next(path for path in paths if not path.exists() or path.read_bytes() == content)
         store.write(path, content)
@@ -86,12 +100,12 @@ def write_suite(suite: Suite, best: dict[str, float], folder: Path) -> Path:
 def _tuned_suite(suite: Suite, best: dict[str, float], folder: Path) -> str:
     methods = {}
     for variant in suite.variants:
-        settings = _scaled(variant, best[variant.label]).settings
-        unused = PENALTY_SETTINGS if variant.method == "base" else ()
+        settings = _scaled(suite, variant, best[variant.label]).settings
+        unused = idle_settings(method_of(suite, variant))
         own = {key: value for key, value in settings.items() if key not in unused}
         methods[variant.label] = {"method": variant.method} | own | variant.options
     entries = list(methods.values())
-    keys = ("batch_size", "lr", "momentum", "weight_decay", "augment", "precision", "validation")
+    keys = [name for name, key in WRITTEN.items() if key.owner == "run"]
     shared = {key: entries[0][key] for key in keys if all(entry[key] == entries[0][key] for entry in entries)}
     shared = {"epochs": entries[0]["epochs"]} | shared
     document = {

@@ -10,16 +10,16 @@ from torch import Tensor, nn
 from kernbench.errors import InputError, RunError, unknown
 from kernbench.regularizers.cores.kernels import Layout
 from kernbench.regularizers.engines.compiled import compiled_sum
-from kernbench.regularizers.engines.fast import Task, fast_sum
-from kernbench.regularizers.engines.reference import literal_sum
+from kernbench.regularizers.engines.fast import fast_sum
+from kernbench.regularizers.engines.reference import reference_sum
+from kernbench.regularizers.engines.task import Task
 from kernbench.regularizers.layers import Selector, select
-from kernbench.regularizers.methods.method import Method
-from kernbench.regularizers.methods.plugins import register
-from kernbench.regularizers.methods.registry import find
+from kernbench.regularizers.methods.method import Penalty
+from kernbench.regularizers.methods.registry import find_penalty, register
+from kernbench.regularizers.names import ENGINES
 
 __all__ = ["Regularizer", "penalty", "register"]
 
-ENGINES = ("fast", "reference")
 _GENERATOR = torch.Generator().manual_seed(0)
 
 
@@ -39,7 +39,7 @@ def penalty(
     `weight` is (M, C, *kernel) with up to three kernel axes, or (M, D) for a linear layer. A random method
     such as srip draws from `generator`, or else from one of kernbench's own, never from torch's global one.
     """
-    method = find(name)
+    method, term = find_penalty(name)
     if not isinstance(weight, Tensor) or not weight.is_floating_point():
         raise InputError("the weight must be a floating-point tensor, such as conv.weight.")
     shape = weight.shape
@@ -49,11 +49,11 @@ def penalty(
         raise InputError(f"groups must divide the {shape[0]} filters, and {groups!r} does not.")
     axes = len(shape) - 2 or 2
     layouts = [Layout(_per_axis("stride", stride, axes), _per_axis("dilation", dilation, axes), groups)]
-    # The compiled operator checks the options itself, outside the traced code.
-    values = options if torch.compiler.is_compiling() and method.head else method.resolve(options)
-    _check(method, values, engine, layouts)
-    noise = _draw(method, shape[0], generator or _GENERATOR, weight.device)
-    return _evaluate(Task(method, values, layouts, noise), engine, [weight])
+    _check_engine(engine)
+    if not (torch.compiler.is_compiling() and term.head and engine == "fast"):  # else the operator resolves them
+        options = method.share(term.formula, method.resolve(options, layouts))
+    noise = _draw(term, shape[0], generator or _GENERATOR, weight.device)
+    return _evaluate(method.name, Task(term, options, layouts, noise), engine, [weight])
 
 
 class Regularizer:
@@ -74,24 +74,24 @@ class Regularizer:
         seed: int = 0,
         **options: Any,
     ) -> None:
-        self.method, self.engine = find(name), engine
-        self.options = self.method.resolve(options)
+        _check_engine(engine)
+        (self.method, self.penalty), self.engine = find_penalty(name), engine
         self.layers, self.skipped = select(model, layers)
         self.generator = torch.Generator().manual_seed(seed)
         self._layouts = [layer.layout for layer in self.layers]
         self._filters = sum(len(layer.module.weight) for layer in self.layers)
-        _check(self.method, self.options, engine, self._layouts)
+        self.options = self.method.share(self.penalty.formula, self.method.resolve(options, self._layouts))
 
     def __call__(self, noise: Tensor | None = None) -> Tensor:
         """Inside a CUDA graph, pass a fixed tensor as `noise`, and refill it from `draw()` for each replay."""
         weights = [layer.module.weight for layer in self.layers]
-        if noise is None and "noise" in self.method.supplied:
+        if noise is None and "noise" in self.penalty.supplied:
             noise = self.draw()
-        return _evaluate(Task(self.method, self.options, self._layouts, noise), self.engine, weights)
+        return _evaluate(self.method.name, Task(self.penalty, self.options, self._layouts, noise), self.engine, weights)
 
     def draw(self) -> Tensor | None:
         """The random numbers for one call, or None if the method uses none."""
-        return _draw(self.method, self._filters, self.generator, self.layers[0].module.weight.device)
+        return _draw(self.penalty, self._filters, self.generator, self.layers[0].module.weight.device)
 
     def __repr__(self) -> str:
         settings = "".join(f", {key}={value!r}" for key, value in self.options.items())
@@ -102,21 +102,17 @@ class Regularizer:
         return "\n".join(lines + [f"  skips {name}: {reason}" for name, reason in self.skipped.items()])
 
 
-def _evaluate(task: Task, engine: str, weights: list[Tensor]) -> Tensor:
-    method, options, layouts, noise = task
-    if engine == "reference" or method.head is None:
-        return literal_sum(method, options, weights, layouts, noise)
+def _evaluate(name: str, task: Task, engine: str, weights: list[Tensor]) -> Tensor:
+    if engine == "reference" or task.penalty.head is None:
+        return reference_sum(task, weights)
     if torch.compiler.is_compiling():
-        return compiled_sum(method.name, options, weights, layouts, noise)
+        return compiled_sum(name, task, weights)
     return fast_sum(task, weights)
 
 
-def _check(method: Method, options: dict[str, Any], engine: str, layouts: list[Layout]) -> None:
+def _check_engine(engine: str) -> None:
     if engine not in ENGINES:
         raise InputError(unknown("engine", engine, ENGINES))
-    by_columns = method.name == "ocnn" and options.get("side") == "columns"
-    if by_columns and any(max(layout.stride) > 1 for layout in layouts):
-        raise InputError("ocnn: side 'columns' is defined at stride 1 only. Use 'rows' for strided layers.")
 
 
 def _per_axis(name: str, value: int | Sequence[int], axes: int) -> tuple[int, ...]:
@@ -128,8 +124,8 @@ def _per_axis(name: str, value: int | Sequence[int], axes: int) -> tuple[int, ..
     return tuple(map(int, values))
 
 
-def _draw(method: Method, count: int, generator: torch.Generator, device: torch.device) -> Tensor | None:
-    if "noise" not in method.supplied:
+def _draw(term: Penalty, count: int, generator: torch.Generator, device: torch.device) -> Tensor | None:
+    if "noise" not in term.supplied:
         return None
     if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
         raise RunError("a CUDA graph would replay one draw for ever. Call regularizer(noise): see its docs.")

@@ -12,16 +12,12 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from kernbench.regularizers import target
-from kernbench.regularizers.methods.options import Between
+from kernbench.regularizers.limits import MHE_FLOOR, Between, cosine_limit
 
 Side = Literal["rows", "columns"]
 Ratio = Annotated[float, Between(0, math.inf)]
-Angle = Annotated[float, Between(0, 180, above=True)] | Literal["auto"]
+Angle = Annotated[float, Between(0, 180, above=True)] | Literal["auto"]  # a formula is given the angle for its layer
 Stride = tuple[int, ...]
-
-# mhe counts rows closer than this as this far apart, which keeps duplicates finite.
-MHE_FLOOR = 1e-3
 
 
 def so(weight: Tensor, side: Side = "rows", squared: bool = True) -> Tensor:
@@ -84,7 +80,7 @@ def eadk(
     k = weight.flatten(1)
     cosine, pairs = _cosines(k, live)
     angle = _arccos(cosine.abs() if antipodal else cosine)
-    shortfall = (target.target_angle(target_angle, k.shape, antipodal) - angle).relu()
+    shortfall = (math.radians(float(target_angle)) - angle).relu()
     return _norm_term(k) + ratio * (shortfall.square() * pairs).sum()
 
 
@@ -94,7 +90,7 @@ def eadc(weight: Tensor, stride: Stride, live: Tensor, ratio: Ratio = 0.1, targe
     z, identity = _self_convolution(weight, stride)
     norms = vector_norm(k, dim=1).where(live, 1.0)
     angle = _arccos((z / (norms[:, None] * norms)[..., None]).abs())
-    shortfall = (target.target_angle(target_angle, k.shape, True) - angle).relu()
+    shortfall = (math.radians(float(target_angle)) - angle).relu()
     pairs = (live[:, None] & live)[..., None] & (identity == 0)
     return _norm_term(k) + ratio * (shortfall.square() * pairs).sum()
 
@@ -136,11 +132,6 @@ def _cosines(k: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
     norms = vector_norm(k, dim=1).where(live, 1.0)
     pairs = live[:, None] & live & ~torch.eye(len(k), dtype=torch.bool, device=k.device)
     return k @ k.T / (norms[:, None] * norms), pairs
-
-
-def cosine_limit(dtype: torch.dtype) -> float:
-    """Cosines are held within this, where arccos has a finite slope: 5e-4 rad in float32, 1e-7 in float64."""
-    return 1 - max(torch.finfo(dtype).eps, 5e-15)
 
 
 def _arccos(cosine: Tensor) -> Tensor:

@@ -10,8 +10,8 @@ from torch.nn.modules.conv import _ConvNd
 
 from kernbench.errors import InputError, unknown
 from kernbench.regularizers.cores.kernels import Layout
+from kernbench.regularizers.names import KINDS
 
-KINDS = ("conv", "pointwise", "linear")
 Selector = str | Iterable[str] | Callable[[str, nn.Module], bool]
 
 

@@ -1,13 +1,7 @@
-"""The angle that `target_angle` asks for."""
+"""The angle that `target_angle: auto` stands for."""
 
 import functools
 import math
-from collections.abc import Sequence
-
-
-def target_angle(degrees: float | str, shape: Sequence[int], antipodal: bool) -> float:
-    """In radians, for kernel matrices of shape (..., M, D)."""
-    return math.radians(reachable_angle(shape[-2], shape[-1], antipodal) if isinstance(degrees, str) else degrees)
 
 
 @functools.cache

@@ -1,1 +1,1 @@
-"""One table model, its formats, and the plots. No torch at import."""
+"""One table model, its formats, and the plots. Only the plots of geometry import torch."""

@@ -74,7 +74,7 @@ def _csv(table: Table) -> None:
 
     keys = list({key: None for row in table.rows for key in row})
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows([keys, *([cell(row.get(key)) for key in keys] for row in finite(table.rows))])
+    writer.writerows([keys, *([cell(row.get(key)) for key in keys] for row in finite(list(table.rows)))])
     for note in table.notes:
         print(printable(note), file=sys.stderr)
 

@@ -1,6 +1,6 @@
 """Points on the sphere, the angle update, and a checkpoint's angles and spectra."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,24 +8,26 @@ import numpy as np
 from matplotlib.figure import SubFigure
 
 from kernbench.geometry.angles import adjacent_angles, unit
+from kernbench.geometry.dispersal import angle_update
+from kernbench.geometry.experiment import Arrangement
+from kernbench.geometry.space import Space
 from kernbench.report.figure import COLOURS, figure, look
 from kernbench.report.table import printable
 
-Update = Callable[[str, np.ndarray, float], np.ndarray]
 
-
-def plot_points(
-    path: Path, arrangements: Sequence[tuple[str, np.ndarray]], across: int, antipodal: bool, update: Update | None
-) -> None:
-    """Figures 5.1 to 5.3 of the thesis, and under them, given `update`, Figures 4.2 and 4.4."""
+def plot_points(path: Path, arrangements: Sequence[Arrangement], space: Space, updates: bool) -> None:
+    """Figures 5.1 to 5.3 of the thesis, and under them, with `updates`, Figures 4.2 and 4.4."""
+    of_each_size = len(arrangements) // len(space.counts)
+    across = min(len(arrangements), 4) if of_each_size == 1 else min(of_each_size, 6)
     down = -(-len(arrangements) // across)
-    heights = [3.0 * down] + [3.0] * bool(update)
-    with figure(path, max(3 * across, 8 if update else 4), sum(heights)) as drawn:
+    heights = [3.0 * down, 3.0] if updates else [3.0 * down]
+    with figure(path, max(3 * across, 8 if updates else 4), sum(heights)) as drawn:
         parts = drawn.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
-        for place, (title, points) in enumerate(arrangements, 1):
-            _sphere(parts[0].add_subplot(down, across, place), title, points, antipodal)
-        if update:
-            _updates(parts[1], update)
+        for place, (name, points, row) in enumerate(arrangements, 1):
+            title = f"{len(points)} {'lines' if space.antipodal else 'points'}, {name}: {row['min_angle']:.2f}°"
+            _sphere(parts[0].add_subplot(down, across, place), title, points, space.antipodal)
+        if updates:
+            _updates(parts[1])
 
 
 def _sphere(axes: Any, title: str, points: np.ndarray, antipodal: bool) -> None:
@@ -49,11 +51,11 @@ def _sphere(axes: Any, title: str, points: np.ndarray, antipodal: bool) -> None:
     axes.set_axis_off()
 
 
-def _updates(part: SubFigure, update: Update) -> None:
+def _updates(part: SubFigure) -> None:
     angles = np.radians(np.arange(1, 180))
     for axes, name in zip(part.subplots(1, 2, sharey=True), ("so", "eadk"), strict=True):
         for index, strength in enumerate((0.05, 0.1, 0.2, 0.3, 0.4)):
-            turns = np.degrees(update(name, angles, strength))
+            turns = np.degrees(angle_update(name, angles, strength))
             axes.plot(np.degrees(angles), turns, label=f"λ = {strength}", markevery=20, ms=4, lw=1.2, **look(index))
         axes.set(title=f"one step of {name}", xlabel="angle between two filters (°)", xticks=range(0, 181, 30))
         axes.set_ylabel("change of angle (°)")

@@ -7,7 +7,7 @@ from typing import Any
 from kernbench.analysis.comparison import compare
 from kernbench.analysis.groups import LAST_EPOCHS, Group
 from kernbench.report.table import Column, Row, Table, interval
-from kernbench.runs.store import Record
+from kernbench.runs.record import Record
 
 
 def _with_deviation(key: str) -> Callable[[Row], str]:
@@ -61,7 +61,7 @@ def results_table(groups: Sequence[Group], baseline: str, published: bool = Fals
         from kernbench.analysis.published import published as figures
 
         for row, found in zip(rows, groups, strict=True):
-            row.update(figures(found))
+            row["published_top1"], row["published_relative_time"] = figures(found)
         matched = any(row["published_top1"] for row in rows)
         notes.append(
             "Thesis figures are single runs from Bae (2022)."
@@ -71,11 +71,11 @@ def results_table(groups: Sequence[Group], baseline: str, published: bool = Fals
     # What all rows share goes in the title, which keeps the table narrow.
     context = [Column("dataset", "dataset"), Column("model", "model"), Column("epochs", "epochs", "d")]
     context += [Column("precision", "precision"), Column("split", "scored on")]
-    varying = [column for column in context if len({row[column.key] for row in rows}) > 1]
+    varying = [column for column in context if len({row.get(column.key) for row in rows}) > 1]
     title = ", ".join(f"{column.header} {column.text(rows[0])}" for column in context if column not in varying)
     table = Table(
         title,
-        varying + _ACCURACY + _GEOMETRY * geometry,
+        varying + _ACCURACY + (_GEOMETRY if geometry else []),
         rows,
         stored_environment(run for found in groups for run in found.runs.values()),
         notes,
@@ -86,7 +86,7 @@ def results_table(groups: Sequence[Group], baseline: str, published: bool = Fals
 
 def stored_environment(records: Iterable[Record]) -> dict[str, Any]:
     """Where the runs differ, a key has the list of their values."""
-    used = {json.dumps(each): each for run in records for each in run["environments"]}
+    used: dict[str, Row] = {json.dumps(each): each for run in records for each in run.environments}
     merged = {}
     for key in ("device", "processor", "threads", "precision", "versions"):
         values = list({json.dumps(each[key]): each[key] for each in used.values()}.values())

@@ -1,12 +1,14 @@
 """The table of single runs and how far each has come."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NotRequired, TypedDict
 
 from kernbench.report.results import stored_environment
 from kernbench.report.table import Column, Table
 from kernbench.runs import store
+from kernbench.runs.record import Record
 
 _COLUMNS = [
     Column("dataset", "dataset"),
@@ -19,23 +21,44 @@ _COLUMNS = [
 ]
 
 
-def runs_table(records: Mapping[Path, store.Record]) -> Table:
-    rows = [
-        {
-            "dataset": record["dataset"],
-            "model": record["settings"]["model"],
-            "method": record["label"],
-            "seed": record["settings"]["seed"],
-            "state": store.state(folder, record),
-            "epochs_done": len(record["epochs"]),
-            "epochs": record["settings"]["epochs"],
-            "top1": record["epochs"][-1]["top1"] if record["epochs"] else None,
-            "error": record["error"],
-            "folder": str(folder),
-        }
-        for folder, record in records.items()
-    ]
+class RunRow(TypedDict):
+    dataset: str
+    model: str
+    method: str
+    seed: int
+    state: str
+    epochs_done: int
+    epochs: int
+    top1: float | None
+    error: str | None
+    folder: str
+    hours: NotRequired[float | None]
+
+
+def _row(folder: Path, record: Record) -> RunRow:
+    return {
+        "dataset": record.dataset,
+        "model": record.settings.model,
+        "method": record.label,
+        "seed": record.settings.seed,
+        "state": store.state(folder, record),
+        "epochs_done": len(record.epochs),
+        "epochs": record.settings.epochs,
+        "top1": record.epochs[-1]["top1"] if record.epochs else None,
+        "error": record.error,
+        "folder": str(folder),
+    }
+
+
+def runs_table(records: Mapping[Path, Record], hours: Sequence[float | None] = ()) -> Table:
+    """`hours`, if given, is what is left of each run."""
+    rows = [_row(folder, record) for folder, record in records.items()]
     counts = ", ".join(f"{count} {state}" for state, count in Counter(row["state"] for row in rows).items())
     table = Table(f"{len(rows)} runs: {counts}", list(_COLUMNS), rows, stored_environment(records.values()))
     table.remark("error", "model", "method")
+    if hours:
+        for row, left in zip(rows, hours, strict=True):
+            row["hours"] = left
+        table.columns.append(Column("hours", "hours left", ".3g"))
+        table.extra["total_hours"] = sum(left or 0 for left in hours)
     return table

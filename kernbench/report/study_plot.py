@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -43,12 +44,17 @@ def _panels(left: Axes, right: Axes, block: list[tuple[Group, Row]], names: list
     handles, placed = [], []
     for found, row in block:
         style = look(names.index(_name(found)))
-        curves = np.array([[epoch["top1"] for epoch in run["epochs"]] for run in found.finished.values()])
+        curves = np.array([[epoch["top1"] for epoch in run.epochs] for run in found.finished.values()])
         epochs = np.arange(1, curves.shape[1] + 1)
         handles += right.plot(epochs, curves.mean(0), markevery=max(1, len(epochs) // 10), ms=5, lw=1.2, **style)
         if row["relative_time"] is not None:
             placed.append((row["relative_time"], row["top1"]))
-            errors: Row = {"xerr": row["relative_time_std"], "yerr": row["top1_std"], "elinewidth": 0.8, "capsize": 2}
+            errors: dict[str, Any] = {
+                "xerr": row["relative_time_std"],
+                "yerr": row["top1_std"],
+                "elinewidth": 0.8,
+                "capsize": 2,
+            }
             errors["linestyle"] = "none"
             left.errorbar(row["relative_time"], row["top1"], ms=8, **style | errors)
     labels = [_name(found) for found, _ in block]

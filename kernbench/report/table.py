@@ -1,11 +1,11 @@
 """The table that every command prints."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-Row = dict[str, Any]
+Row = Mapping[str, Any]  # each table's own kind is declared beside the code that computes it
 ABSENT = "-"
 
 
@@ -39,8 +39,8 @@ class Table:
 
     title: str
     columns: list[Column]
-    rows: list[Row]
-    environment: dict[str, Any]
+    rows: Sequence[Row]
+    environment: Mapping[str, Any]
     notes: list[str] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)
 
@@ -54,7 +54,8 @@ class Table:
         for row in self.rows:
             if row.get(key):
                 note = f"{' '.join(str(row[name]) for name in naming if row.get(name))}: {row[key]}"
-                self.notes += [note] * (note not in self.notes)
+                if note not in self.notes:
+                    self.notes.append(note)
 
 
 def printable(text: str) -> str:

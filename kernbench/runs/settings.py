@@ -1,68 +1,91 @@
-"""One run: everything that decides its result, and where to find what it needs."""
+"""Everything that decides a run's result. Each setting is declared here, and only here.
+
+The suite's schema, its defaults, a run's identity, what `compare` keeps apart and what `--estimate` times all
+follow from these declarations. A new setting takes a default, the value that reproduces earlier runs: at that
+value it is left out of the identity, and stored runs that lack it are read as having it.
+"""
 
 import dataclasses
-import functools
-import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
-from kernbench.runs.names import slug
+from kernbench.regularizers.names import ENGINES
+from kernbench.runs.names import AUGMENTATIONS, PRECISIONS
 from kernbench.runs.schedule import Schedule
+
+MOST_EPOCHS = 100_000
+
+
+class Key(NamedTuple):
+    """What the rest of the program needs to know of a setting."""
+
+    written: bool = True  # a suite may set it, for all its methods or for one
+    unwritten: Any = None  # what a silent suite gets; if None, the default, or else the thesis's recipe
+    limits: Mapping[str, float] = {}  # pydantic's ge, le and lt
+    choices: tuple[str, ...] = ()
+    owner: Literal["run", "method", "layers", "penalty"] = "run"  # what a method must have for it to matter
+    idle: Any = None  # its value where the method has no such thing
+    timed: bool = True  # it may change how long a step takes
+    divides: bool = False  # runs that differ in it are never compared
 
 
 @dataclass(frozen=True)
 class Settings:
     """`data` and `plugin` are digests of the images and of a plug-in's source."""
 
-    data: str
-    model: str
-    seed: int
-    method: str
-    options: dict[str, Any]
-    plugin: str | None
-    engine: str | None
-    layers: list[str]
-    coefficient: Schedule
-    epochs: int
-    batch_size: int
-    lr: Schedule
-    momentum: float
-    weight_decay: Schedule
-    augment: list[str]
-    precision: str
-    validation: float
+    data: Annotated[str, Key(written=False, divides=True)]
+    model: Annotated[str, Key(written=False, divides=True)]
+    seed: Annotated[int, Key(written=False, timed=False)]
+    method: Annotated[str, Key(written=False, owner="method")]
+    options: Annotated[dict[str, Any], Key(written=False, owner="method")]
+    plugin: Annotated[str | None, Key(written=False, owner="method")]
+    engine: Annotated[str | None, Key(unwritten="fast", choices=ENGINES, owner="penalty")]
+    layers: Annotated[list[str], Key(unwritten=["conv"], owner="layers", idle=[])]
+    coefficient: Annotated[Schedule, Key(unwritten={0: 1e-3}, owner="penalty", idle={0: 0.0}, timed=False)]
+    epochs: Annotated[int, Key(limits={"ge": 1, "le": MOST_EPOCHS}, timed=False, divides=True)]
+    batch_size: Annotated[int, Key(limits={"ge": 2, "le": 1 << 20})]
+    lr: Annotated[Schedule, Key(timed=False)]
+    momentum: Annotated[float, Key(unwritten=0.9, limits={"lt": 1})]
+    weight_decay: Annotated[Schedule, Key(timed=False)]
+    augment: Annotated[list[str], Key(choices=AUGMENTATIONS)]
+    precision: Annotated[str, Key(unwritten="auto", choices=PRECISIONS)]
+    validation: Annotated[float, Key(unwritten=0.0, limits={"le": 0.5}, divides=True)]
 
     def as_json(self) -> dict[str, Any]:
-        return json.loads(json.dumps(dataclasses.asdict(self)))
+        return json.loads(json.dumps(vars(self)))
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Raises TypeError if a key is unknown, or is missing and has no default."""
+        values = dict(stored)
+        for name in values.keys() & SCHEDULES:
+            values[name] = {int(start): level for start, level in values[name].items()}
+        return cls(**values)
+
+    def identity(self) -> dict[str, Any]:
+        """As JSON, without the settings that are at their default."""
+        stored = self.as_json()
+        for field in dataclasses.fields(self):
+            if getattr(self, field.name) == _default(field):
+                del stored[field.name]
+        return stored
 
 
-@dataclass(frozen=True)
-class Job:
-    """`dataset` is a built-in name or an absolute path. `order` is the label's place in its suite."""
+def _default(field: dataclasses.Field[Any]) -> Any:
+    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
 
-    label: str
-    order: int
-    dataset: str
-    settings: Settings
-    out: Path
-    data_dir: Path
-    plugins: tuple[Path, ...]
 
-    @functools.cached_property
-    def folder(self) -> Path:
-        """Stored runs are found again by this name, so it is part of the format."""
-        identity = json.dumps([self.label, self.settings.as_json()], sort_keys=True)
-        digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
-        return self.out / f"{self.settings.model}-{slug(self.label)}-seed{self.settings.seed}-{digest}"
+def _key(field: dataclasses.Field[Any]) -> Key:
+    key = get_args(field.type)[1]
+    return key if _default(field) is dataclasses.MISSING else key._replace(unwritten=_default(field))
 
-    @property
-    def dataset_name(self) -> str:
-        return Path(self.dataset).name.removesuffix(".npz")
 
-    def __str__(self) -> str:
-        return f"{self.dataset_name} {self.settings.model} {self.label} seed {self.settings.seed}"
+KEYS = {field.name: _key(field) for field in dataclasses.fields(Settings)}
+TYPES = {field.name: get_args(field.type)[0] for field in dataclasses.fields(Settings)}
+WRITTEN = {name: key for name, key in KEYS.items() if key.written}
+SCHEDULES = {name for name, kind in TYPES.items() if kind == Schedule}
 
 
 def short(value: Any) -> str:

@@ -8,55 +8,33 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernbench.errors import InputError
-from kernbench.runs.settings import Job
+from kernbench.runs.job import Job
+from kernbench.runs.record import Record
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
-FORMAT = 1
 RECORD, CHECKPOINT, WEIGHTS = "run.json", "checkpoint.safetensors", "weights.safetensors"
-DONE = ("finished", "diverged")  # the other states are pending, running and failed
-HARDWARE = ("device", "processor", "threads", "precision")  # times compare only where these agree
-_FIELDS = {"label": str, "order": int, "dataset": str, "state": str, "settings": dict, "epochs": list}
-
-Record = dict[str, Any]
-
-
-def new_record(job: Job) -> Record:
-    return {
-        "format": FORMAT,
-        "label": job.label,
-        "order": job.order,
-        "dataset": job.dataset_name,
-        "state": "pending",
-        "error": None,
-        "settings": job.settings.as_json(),
-        "environments": [],  # more than one if the run was resumed elsewhere
-        "eager": None,  # why the step ran outside a CUDA graph
-        "geometry": None,
-        "epochs": [],
-    }
 
 
 def read(folder: Path) -> Record | None:
     path = folder / RECORD
     try:
-        record = json.loads(path.read_bytes())
+        stored = json.loads(path.read_bytes())
     except FileNotFoundError:
         return None
     except ValueError:
-        record = None
-    version = record.get("format") if isinstance(record, dict) else None
-    if isinstance(version, int) and version > FORMAT:
-        raise InputError(f"{path} has format {version}, and this kernbench reads up to {FORMAT}. Upgrade it.")
-    if version != FORMAT or not all(isinstance(record.get(key), kind) for key, kind in _FIELDS.items()):
-        raise InputError(f"{path} is damaged, or is not a run's record. Restore it, or move its folder away.")
-    return record
+        stored = None
+    return Record.from_json(stored, path)
 
 
 def record_of(job: Job) -> Record:
     """The job's stored record, or else that of a run not yet begun."""
-    return read(job.folder) or new_record(job)
+    return read(job.folder) or Record.pending(job)
+
+
+def records_of(jobs: Iterable[Job]) -> dict[Path, Record]:
+    return {job.folder: record_of(job) for job in jobs}
 
 
 def scan(roots: Iterable[Path]) -> dict[Path, Record]:
@@ -71,7 +49,7 @@ def scan(roots: Iterable[Path]) -> dict[Path, Record]:
 
 
 def save(folder: Path, record: Record) -> None:
-    write(folder / RECORD, json.dumps(finite(record), indent=1, allow_nan=False).encode())
+    write(folder / RECORD, json.dumps(finite(record.as_json()), indent=1, allow_nan=False).encode())
 
 
 def finite(value: Any) -> Any:
@@ -107,8 +85,8 @@ def state(folder: Path, record: Record) -> str:
     """The record's state, but `interrupted` where it says running and no process is at work."""
     from filelock import Timeout
 
-    if record["state"] != "running":
-        return record["state"]
+    if record.state != "running":
+        return record.state
     try:
         with lock(folder).acquire(timeout=0):
             return "interrupted"

@@ -1,6 +1,5 @@
 """A suite with its sweeps expanded and every default filled in."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -10,20 +9,10 @@ from typing import Any
 
 from kernbench.errors import InputError
 from kernbench.runs import names
-from kernbench.runs.schedule import Schedule, rescaled
-from kernbench.runs.settings import short
-from kernbench.suite import files, schema
+from kernbench.runs.settings import WRITTEN, short
+from kernbench.suite import files, recipe, schema
 
 MOST_RUNS = 20_000
-FALLBACK_COEFFICIENT = 1e-3
-PENALTY_SETTINGS = ("coefficient", "layers", "engine")
-_DEFAULTS: dict[str, Any] = {
-    "momentum": 0.9,
-    "precision": "auto",
-    "validation": 0.0,
-    "layers": ["conv"],
-    "engine": "fast",
-}
 
 
 @dataclass
@@ -35,6 +24,7 @@ class Variant:
     method: str
     settings: dict[str, Any]
     options: dict[str, Any]
+    written: set[str]  # the settings that its own entry gives
 
 
 @dataclass
@@ -72,7 +62,7 @@ def load(source: str, assignments: Sequence[str] = (), epochs: int | None = None
         methods = {label: methods[label] for label in names.pick(only, methods, "--methods")}
     suite = Suite(values["name"], values["dataset"], values["model"], values.get("seeds", [0]), [], merged.origins)
     suite.check_size(sum(math.prod(map(len, entry.get("sweep", {}).values())) for entry in methods.values()))
-    shared = {key: values[key] for key in schema.SETTINGS if key in values}
+    shared = {key: values[key] for key in WRITTEN if key in values}
     labels = set()
     for written, entry in methods.items():
         for label, own in _swept(written, entry, suite.where("methods", written, "sweep")):
@@ -80,10 +70,9 @@ def load(source: str, assignments: Sequence[str] = (), epochs: int | None = None
                 raise InputError(f"{suite.where('methods', written)}: {label!r} comes twice. Keep one.")
             labels.add(label)
             method = own.pop("method", written.lower())
-            options = {key: own.pop(key) for key in list(own) if key not in schema.SETTINGS}
-            if method == "base" and (given := [key for key in PENALTY_SETTINGS if key in own]):
-                raise InputError(f"{suite.where('methods', written, given[0])}: base has no penalty. Remove it.")
-            suite.variants.append(Variant(label, written, method, _filled(method, shared | own, epochs), options))
+            options = {key: own.pop(key) for key in list(own) if key not in WRITTEN}
+            settings = recipe.filled(method, shared | own, epochs)
+            suite.variants.append(Variant(label, written, method, settings, options, set(own)))
     return suite
 
 
@@ -95,32 +84,3 @@ def _swept(label: str, entry: dict[str, Any], where: str) -> Iterator[tuple[str,
     for values in itertools.product(*sweep.values()):
         point = schema.validate(schema.Entry, dict(zip(sweep, values, strict=True)), where)
         yield " ".join([label, *(f"{key}={short(point[key])}" for key in sweep)]), fixed | point
-
-
-def _filled(method: str, given: dict[str, Any], epochs: int | None) -> dict[str, Any]:
-    """What a suite leaves out comes from the thesis's recipe, with schedules fitted to the suite's length."""
-    recipe = thesis()
-    length = epochs or given["epochs"]
-    defaults = _DEFAULTS | {key: recipe.values[key] for key in ("batch_size", "lr", "weight_decay", "augment")}
-    settings: dict[str, Any] = defaults | {"coefficient": published_coefficient(method)} | given | {"epochs": length}
-    if settings["coefficient"] is None:
-        settings["coefficient"] = {0: FALLBACK_COEFFICIENT}
-    for key in ("lr", "weight_decay", "coefficient"):
-        settings[key] = rescaled(settings[key], (given if key in given else recipe.values)["epochs"], length)
-    settings["augment"] = [name for name in names.AUGMENTATIONS if name in settings["augment"]]
-    settings["layers"] = sorted(settings["layers"])
-    if method == "base":
-        settings |= {"coefficient": {0: 0.0}, "layers": [], "engine": None}
-    return settings
-
-
-@functools.cache
-def thesis() -> files.Merged:
-    """The bundled suite that holds the recipe and Table 5.4."""
-    return files.read(files.BUNDLED / "cifar100.yaml")
-
-
-def published_coefficient(method: str) -> Schedule | None:
-    if method == "base":
-        return {0: 0.0}
-    return thesis().methods.get("mst" if method == "ph0" else method, {}).get("coefficient")

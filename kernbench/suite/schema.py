@@ -1,14 +1,16 @@
 """What one suite file may say."""
 
+# ruff: noqa: RUF012 (pydantic copies mutable defaults)
+
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from kernbench.errors import InputError, unknown
+from kernbench.regularizers.names import KINDS
 from kernbench.runs import names
-
-MOST_EPOCHS = 100_000
+from kernbench.runs.settings import SCHEDULES, TYPES, WRITTEN
 
 
 def _listed(value: Any) -> list[Any]:
@@ -61,7 +63,7 @@ def _one_of(kind: str, choices: Iterable[str]) -> Callable[[str], str]:
 
 
 def _layer(value: str) -> str:
-    return value.lower() if value.lower() in ("conv", "pointwise", "linear") else value
+    return value.lower() if value.lower() in KINDS else value
 
 
 def _entries(value: Any) -> Any:
@@ -80,28 +82,29 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_num
 Steps = Annotated[dict[int, Amount], BeforeValidator(_steps)]
 Several = (BeforeValidator(_split), AfterValidator(_distinct))
 Text = Annotated[str, Field(min_length=1, max_length=200)]
-Augmentation = Annotated[str, AfterValidator(_one_of("augmentation", names.AUGMENTATIONS))]
 
 
-class _Settings(BaseModel):
-    """Settings that a suite gives all its methods, and that a method may override.
+def _written_as(name: str) -> Any:
+    """How a setting is checked, from its declaration in `Settings`."""
+    kind, key = TYPES[name], WRITTEN[name]
+    if name in SCHEDULES:
+        return Steps
+    if kind in (int, float):
+        limits: dict[str, Any] = dict(key.limits)
+        return Annotated[Whole if kind is int else Amount, Field(**limits)]
+    if key.choices:
+        word = Annotated[str, AfterValidator(_one_of(name, key.choices))]
+        return Annotated[list[word], *Several] if kind == list[str] else word
+    if kind == list[str]:
+        return Annotated[list[Annotated[Text, AfterValidator(_layer)]], *Several, Field(min_length=1)]
+    return kind
 
-    A field that is not written stays unset here. `suite.py` has the defaults, which apply after merging.
-    """
 
-    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True, extra="forbid")
-
-    epochs: Annotated[Whole, Field(ge=1, le=MOST_EPOCHS)] = 0
-    batch_size: Annotated[Whole, Field(ge=2, le=1 << 20)] = 0
-    lr: Steps = {}
-    momentum: Annotated[Amount, Field(lt=1)] = 0
-    weight_decay: Steps = {}
-    augment: Annotated[list[Augmentation], *Several] = []
-    precision: Annotated[str, AfterValidator(_one_of("precision", names.PRECISIONS))] = ""
-    validation: Annotated[Amount, Field(le=0.5)] = 0
-    coefficient: Steps = {}
-    layers: Annotated[list[Annotated[Text, AfterValidator(_layer)]], *Several, Field(min_length=1)] = []
-    engine: Annotated[str, AfterValidator(_one_of("engine", ("fast", "reference")))] = ""
+# What a suite gives all its methods, and a method may override. A key that is not written stays unset
+# here, because the defaults apply after merging.
+_FIELDS: dict[str, Any] = {name: (_written_as(name), None) for name in WRITTEN}
+_CONFIG = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True, extra="forbid")
+_Settings: Any = create_model("Settings", __config__=_CONFIG, **_FIELDS)
 
 
 class Entry(_Settings):
@@ -121,9 +124,6 @@ class SuiteFile(_Settings):
     seeds: Annotated[list[Annotated[Whole, Field(ge=0, lt=1 << 63)]], *Several, Field(min_length=1)] = []
     methods: Annotated[dict[Text, Entry], BeforeValidator(_entries), Field(min_length=1)] = {}
     only: Annotated[list[Text], *Several, Field(min_length=1)] = []
-
-
-SETTINGS = tuple(_Settings.model_fields)
 
 
 def validate(model: type[BaseModel], data: Any, where: str) -> dict[str, Any]:

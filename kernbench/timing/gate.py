@@ -2,15 +2,15 @@
 
 import json
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from kernbench.errors import InputError
-from kernbench.runs.store import HARDWARE
+from kernbench.hardware.environment import HARDWARE
+from kernbench.timing.rows import Subject, Timed
 
-_IDENTITY = ("shape", "stride", "model", "layers", "batch_size", "method", "engine")
-
-Row = dict[str, Any]
+Saved = dict[tuple[object, ...], dict[str, Any]]  # rows as the file has them, by their subject
 
 
 def parse_tolerance(text: str) -> float:
@@ -25,7 +25,7 @@ def parse_tolerance(text: str) -> float:
     return value / 100 if percent else value
 
 
-def load(path: Path, environment: dict[str, Any]) -> dict[tuple[Any, ...], Row]:
+def load(path: Path, environment: Mapping[str, Any]) -> Saved:
     try:
         saved = json.loads(path.read_bytes())
         rows = {_key(row): row for row in saved["rows"] if row["median_ms"] and float(row["ci_high_ms"]) > 0}
@@ -37,7 +37,7 @@ def load(path: Path, environment: dict[str, Any]) -> dict[tuple[Any, ...], Row]:
     return rows
 
 
-def judge(rows: list[Row], saved: dict[tuple[Any, ...], Row], tolerance: float) -> None:
+def judge(rows: list[Timed], saved: Saved, tolerance: float) -> None:
     """Add `change` and `slower` to each row.
 
     A row is slower if its whole interval lies above the saved one by more than the tolerance, after
@@ -46,13 +46,16 @@ def judge(rows: list[Row], saved: dict[tuple[Any, ...], Row], tolerance: float) 
     if not any(_key(row) in saved for row in rows):
         raise InputError("--against: no saved row has these shapes or models. Time what the file was saved from.")
     for row in rows:
-        before = saved.get(_key(row))
-        row.update(change=None, slower=before and row["median_ms"] is None)
-        if before and row["median_ms"] is not None:
-            drift = max(1.0, row["yardstick_ms"] / (before.get("yardstick_ms") or math.inf))
-            row["change"] = row["median_ms"] / before["median_ms"] - 1
-            row["slower"] = row["ci_low_ms"] > before["ci_high_ms"] * drift * (1 + tolerance)
+        before, median, low = saved.get(_key(row)), row["median_ms"], row["ci_low_ms"]
+        if before is None:
+            row["change"], row["slower"] = None, None
+        elif median is None or low is None:  # it failed
+            row["change"], row["slower"] = None, True
+        else:
+            drift = max(1.0, (row["yardstick_ms"] or 0) / (before.get("yardstick_ms") or math.inf))
+            row["change"] = median / before["median_ms"] - 1
+            row["slower"] = low > before["ci_high_ms"] * drift * (1 + tolerance)
 
 
-def _key(row: Row) -> tuple[Any, ...]:
-    return tuple(row.get(key) for key in _IDENTITY)
+def _key(row: Mapping[str, object]) -> tuple[object, ...]:
+    return tuple(row.get(key) for key in Subject.__annotations__)

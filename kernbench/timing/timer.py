@@ -27,9 +27,8 @@ class Estimate(NamedTuple):
 
 @dataclass
 class Case:
-    """`set_up` returns the function to time, and is itself untimed. `row` names the case in a table."""
+    """`set_up` returns the function to time, and is itself untimed."""
 
-    row: dict[str, Any]
     set_up: Callable[[], Callable[[], object]]
     milliseconds: list[float] = field(default_factory=list)
     peak_mb: float | None = None
@@ -105,9 +104,3 @@ def _guarded(action: Callable[..., None], case: Case, *arguments: Any) -> None:
     except (RuntimeError, MemoryError) as error:
         case.failure = "out of memory" if memory.ran_out(error) else describe(error)
         case.milliseconds.clear()
-
-
-def result(case: Case) -> dict[str, Any]:
-    times = dict(zip(("median_ms", "ci_low_ms", "ci_high_ms"), estimate(case.milliseconds), strict=True))
-    figures = {"rounds": len(case.milliseconds), "peak_mb": case.peak_mb, "failure": case.failure}
-    return case.row | times | figures

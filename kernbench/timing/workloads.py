@@ -2,135 +2,152 @@
 
 import functools
 import itertools
+import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from kernbench.data import shapes
 from kernbench.data.augment import DeviceImages, channel_statistics
-from kernbench.data.images import Split
+from kernbench.data.synthetic import random_images, random_weight
 from kernbench.hardware import runtime
 from kernbench.regularizers.api import Regularizer, penalty
-from kernbench.timing import shapes
-from kernbench.timing.timer import Case, estimate, interleave, ratio, result
-from kernbench.training import models
+from kernbench.regularizers.layers import select
+from kernbench.regularizers.methods.registry import find
+from kernbench.regularizers.names import BASE
+from kernbench.regularizers.treatment import Choice
+from kernbench.runs.names import AUGMENTATIONS
+from kernbench.timing.rows import Subject, Timed
+from kernbench.timing.timer import Case, Estimate, estimate, interleave, ratio
+from kernbench.training import models, optimizers
 from kernbench.training.replay import Stepper
 from kernbench.training.step import Rates, Step
 
-Choice = tuple[str, str]  # a method and an engine
-Row = dict[str, Any]
+Pick = tuple[str, str]  # a method and an engine
+_SAMPLED_LAYER = "layer3.0.conv2"  # every model has it
+log = logging.getLogger(__name__)
 
 
-def random_weight(shape: shapes.Shape, device: torch.device) -> Tensor:
-    """The same on every call, with filter norms like those of a freshly initialised layer."""
-    weight = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    return weight.mul_((3 * weight[0].numel()) ** -0.5).to(device)
+def picks(names: Sequence[str], engines: Sequence[str]) -> list[Pick]:
+    """A method without a fast head is the same in every engine, and is timed once."""
+    found = []
+    for name in names:
+        term = find(name).penalty
+        found += [(name, engine) for engine in (engines if term and term.head else engines[:1])]
+    return found
 
 
-def time_shape(
-    shape: shapes.Shape, stride: int, choices: Sequence[Choice], device: torch.device, budget: float
-) -> list[Row]:
-    """Through `kernbench.penalty`."""
-    weight = random_weight(shape, device).requires_grad_()
+@dataclass
+class Bench:
+    """Times the picks on one subject after another, each for `budget` seconds.
 
-    def value(method: str, engine: str) -> Callable[[], Tensor]:
-        return functools.partial(penalty, method, weight, stride, engine=engine)
+    `samples` has a weight of each subject on which both ph0 and mst ran, to check the one against the other.
+    """
 
-    return _time_penalties({"shape": shapes.label(shape), "stride": stride}, value, [weight], choices, budget)
+    picks: Sequence[Pick]
+    device: torch.device
+    budget: float
+    rows: list[Timed] = field(default_factory=list)
+    samples: dict[str, Tensor] = field(default_factory=dict)
+
+    def time_shape(self, shape: shapes.Shape, stride: int) -> None:
+        """Through `kernbench.penalty`."""
+        label, weight = shapes.label(shape), random_weight(shape, self.device).requires_grad_()
+
+        def value(method: str, engine: str) -> Callable[[], Tensor]:
+            return functools.partial(penalty, method, weight, stride, engine=engine)
+
+        rows = self._time_penalties(Subject(shape=label, stride=stride), value, [weight])
+        self._keep(rows, label, weight)
+
+    def time_layers(self, name: str, layers: Sequence[str]) -> None:
+        """Through `kernbench.Regularizer`."""
+        model = _seeded_model(name).to(self.device)
+        weights: list[Tensor] = [layer.module.weight for layer in select(model, layers)[0]]
+
+        def value(method: str, engine: str) -> Callable[[], Tensor]:
+            return Regularizer(model, method, layers=layers, engine=engine)
+
+        rows = self._time_penalties(Subject(model=name, layers="+".join(layers)), value, weights)
+        self._keep(rows, f"{name} {_SAMPLED_LAYER}", model.get_parameter(f"{_SAMPLED_LAYER}.weight"))
+
+    def time_steps(self, name: str, layers: Sequence[str], batch_size: int, precision: str) -> None:
+        """The step that `train` takes, on random images. `base` is always among the rows."""
+        runtime.prepare(self.device, precision)
+        split = random_images(8 * batch_size)
+        images = DeviceImages(split, channel_statistics(split.images), self.device, AUGMENTATIONS)
+        batches = images.epoch(batch_size, torch.Generator().manual_seed(0))
+        eager: dict[Pick, str | None] = {}
+
+        def set_up(method: str, engine: str) -> Callable[[], object]:
+            choice = Choice(method, engine, layers)
+            stepper = Stepper(Step(images, lambda: _seeded_model(name), optimizers.sgd(0.9), choice, precision))
+            stepper.prepare(Rates(lr=1e-3, weight_decay=5e-4, coefficient=1e-3), batches)
+            eager[method, engine], stream = stepper.eager_reason, itertools.cycle(batches)
+            return lambda: stepper(next(stream))
+
+        plain = (BASE, "fast")
+        picked = [plain, *(pick for pick in self.picks if pick[0] != BASE)]
+        cases, rows = self._run(Subject(model=name, layers="+".join(layers), batch_size=batch_size), picked, set_up)
+        for pick, row in zip(cases, rows, strict=True):
+            row["relative_time"], row["relative_low"], row["relative_high"] = ratio(cases[pick], cases[plain])
+            row["eager"] = eager.get(pick)
+        self._keep(rows, f"{name} {_SAMPLED_LAYER}", _seeded_model(name).get_parameter(f"{_SAMPLED_LAYER}.weight"))
+
+    def _time_penalties(
+        self, subject: Subject, make: Callable[[str, str], Callable[[], Tensor]], weights: list[Tensor]
+    ) -> list[Timed]:
+        def set_up(method: str, engine: str) -> Callable[[], object]:
+            value = make(method, engine)
+            torch.autograd.grad(value(), weights)
+            return lambda: torch.autograd.grad(value(), weights)
+
+        cases, rows = self._run(subject, self.picks, set_up)
+        for (method, engine), row in zip(cases, rows, strict=True):
+            twin = cases.get((method, "reference")) if engine == "fast" else None
+            speedup = ratio(twin, cases[method, engine]) if twin else Estimate()
+            row["speedup"], row["speedup_low"], row["speedup_high"] = speedup
+        return rows
+
+    def _run(
+        self, subject: Subject, picked: Sequence[Pick], set_up: Callable[[str, str], Callable[[], object]]
+    ) -> tuple[dict[Pick, Case], list[Timed]]:
+        """A fixed product runs in the same rounds, to tell later whether the machine itself had slowed."""
+        log.info("timing %s", subject.get("shape") or subject["model"])
+        matrix = torch.full((512, 512), 0.5, device=self.device)
+
+        def product() -> Callable[[], object]:
+            torch.mm(matrix, matrix)
+            return lambda: torch.mm(matrix, matrix)
+
+        cases, yardstick = {pick: Case(functools.partial(set_up, *pick)) for pick in picked}, Case(product)
+        interleave([*cases.values(), yardstick], self.device, self.budget)
+        return cases, [_row(subject, pick, case, yardstick) for pick, case in cases.items()]
+
+    def _keep(self, rows: list[Timed], label: str, weight: Tensor) -> None:
+        self.rows += rows
+        if {"ph0", "mst"} <= {row["method"] for row in rows if not row["failure"]}:
+            self.samples[label] = weight.detach().to(self.device)
 
 
-def time_layers(
-    name: str,
-    model: torch.nn.Module,
-    layers: Sequence[str],
-    choices: Sequence[Choice],
-    device: torch.device,
-    budget: float,
-) -> list[Row]:
-    """Through `kernbench.Regularizer`."""
-    weights = [layer.module.weight for layer in Regularizer(model.to(device), "so", layers=layers).layers]
-
-    def value(method: str, engine: str) -> Callable[[], Tensor]:
-        return Regularizer(model, method, layers=layers, engine=engine)
-
-    return _time_penalties({"model": name, "layers": "+".join(layers)}, value, weights, choices, budget)
-
-
-def _time_penalties(
-    subject: Row,
-    make: Callable[[str, str], Callable[[], Tensor]],
-    weights: list[Tensor],
-    choices: Sequence[Choice],
-    budget: float,
-) -> list[Row]:
-    def set_up(method: str, engine: str) -> Callable[[], object]:
-        value = make(method, engine)
-        torch.autograd.grad(value(), weights)
-        return lambda: torch.autograd.grad(value(), weights)
-
-    cases = {c: Case(subject | {"method": c[0], "engine": c[1]}, functools.partial(set_up, *c)) for c in choices}
-    rows = _run(cases, weights[0].device, budget)
-    for (method, engine), row in zip(cases, rows, strict=True):
-        twin = cases.get((method, "reference")) if engine == "fast" else None
-        speedup = ratio(twin, cases[method, engine]) if twin else (None, None, None)
-        row.update(zip(("speedup", "speedup_low", "speedup_high"), speedup, strict=True))
-    return rows
+def _row(subject: Subject, pick: Pick, case: Case, yardstick: Case) -> Timed:
+    median, low, high = estimate(case.milliseconds)
+    return {
+        **subject,
+        "method": pick[0],
+        "engine": pick[1],
+        "median_ms": median,
+        "ci_low_ms": low,
+        "ci_high_ms": high,
+        "rounds": len(case.milliseconds),
+        "peak_mb": case.peak_mb,
+        "failure": case.failure,
+        "yardstick_ms": estimate(yardstick.milliseconds).median,
+    }
 
 
-def time_steps(
-    name: str,
-    batch_size: int,
-    precision: str,
-    layers: Sequence[str],
-    choices: Sequence[Choice],
-    device: torch.device,
-    budget: float,
-) -> list[Row]:
-    """The step that `train` takes, on random images of CIFAR-100's size. `base` is always among the rows."""
-    runtime.prepare(device, precision)
-    rng = np.random.default_rng(0)
-    split = Split(
-        rng.integers(256, size=(8 * batch_size, 32, 32, 3), dtype=np.uint8), rng.integers(100, size=8 * batch_size)
-    )
-    images = DeviceImages(split, channel_statistics(split.images), device, ("crop", "flip", "rotate"))
-    batches = images.epoch(batch_size, torch.Generator().manual_seed(0))
-    eager: dict[Choice, str | None] = {}
-
-    def set_up(method: str, engine: str) -> Callable[[], object]:
-        model = seeded_model(name)
-        regularizer = None if method == "base" else Regularizer(model, method, layers=layers, engine=engine)
-        stepper, stream = Stepper(Step(model, images, regularizer, 0.9, precision)), itertools.cycle(batches)
-        stepper.prepare(Rates(lr=1e-3, weight_decay=5e-4, coefficient=1e-3), batches)
-        eager[method, engine] = stepper.eager_reason
-        return lambda: stepper(next(stream))
-
-    subject = {"model": name, "layers": "+".join(layers), "batch_size": batch_size}
-    everyone = [("base", "fast"), *choices]
-    cases = {c: Case(subject | {"method": c[0], "engine": c[1]}, functools.partial(set_up, *c)) for c in everyone}
-    rows = _run(cases, device, budget)
-    for choice, row in zip(cases, rows, strict=True):
-        relative = ratio(cases[choice], cases["base", "fast"])
-        row.update(
-            zip(("relative_time", "relative_low", "relative_high"), relative, strict=True), eager=eager.get(choice)
-        )
-    return rows
-
-
-def seeded_model(name: str) -> torch.nn.Module:
+def _seeded_model(name: str) -> torch.nn.Module:
     torch.manual_seed(0)
     return models.build(name, channels=3, classes=100)
-
-
-def _run(cases: dict[Choice, Case], device: torch.device, budget: float) -> list[Row]:
-    """A fixed product runs in the same rounds, to tell later whether the machine itself had slowed."""
-    matrix = torch.full((512, 512), 0.5, device=device)
-
-    def set_up() -> Callable[[], object]:
-        torch.mm(matrix, matrix)
-        return lambda: torch.mm(matrix, matrix)
-
-    yardstick = Case({}, set_up)
-    interleave([*cases.values(), yardstick], device, budget)
-    return [result(case) | {"yardstick_ms": estimate(yardstick.milliseconds).median} for case in cases.values()]

@@ -11,15 +11,16 @@ import safetensors.torch
 from torch import Tensor
 
 from kernbench.runs import store
+from kernbench.runs.record import Record
 
 MOST_LOST_SECONDS = 60
 _COST_SHARE = 0.01
 log = logging.getLogger(__name__)
 
 
-def write_tensors(path: Path, tensors: dict[str, Tensor], record: store.Record | None = None) -> None:
+def write_tensors(path: Path, tensors: dict[str, Tensor], record: Record | None = None) -> None:
     plain = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-    text = json.dumps(record)
+    text = json.dumps(record.as_json()) if record else ""
     metadata = {"record": text, "crc32": _checksum(plain, text)} if record else None
     store.write(path, safetensors.torch.save(plain, metadata))
 
@@ -31,7 +32,7 @@ def _checksum(tensors: dict[str, Tensor], text: str) -> str:
     return str(value)
 
 
-def read(folder: Path) -> tuple[dict[str, Tensor], store.Record] | None:
+def read(folder: Path) -> tuple[dict[str, Tensor], Record] | None:
     """None if there is no sound checkpoint. Starting again then leads to the same result."""
     path = folder / store.CHECKPOINT
     if not path.exists():
@@ -40,7 +41,7 @@ def read(folder: Path) -> tuple[dict[str, Tensor], store.Record] | None:
         with safetensors.safe_open(path, "pt") as file:
             tensors, metadata = {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
         if metadata.get("crc32") == _checksum(tensors, metadata.get("record", "")):
-            return tensors, json.loads(metadata["record"])
+            return tensors, Record.from_json(json.loads(metadata["record"]), path)
     except safetensors.SafetensorError:
         pass
     log.warning("%s is damaged, so the run starts again from its first epoch", path)
@@ -54,7 +55,7 @@ class Checkpoints:
         self.folder, self.cost = folder, 0.0
         self.saved_at = self.asked_at = time.monotonic()
 
-    def after_epoch(self, state: dict[str, Tensor], record: store.Record) -> None:
+    def after_epoch(self, state: dict[str, Tensor], record: Record) -> None:
         now = time.monotonic()
         at_stake, epoch = now - self.saved_at, now - self.asked_at
         if at_stake * _COST_SHARE >= self.cost or at_stake + epoch > MOST_LOST_SECONDS:

@@ -1,12 +1,13 @@
 """One run, from its settings or its checkpoint to its stored result."""
 
+import functools
 import hashlib
 import logging
 import math
 import random
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,13 +17,16 @@ from kernbench.data.augment import DeviceImages, channel_statistics
 from kernbench.errors import RunError
 from kernbench.geometry.redundancy import summarise
 from kernbench.hardware import runtime
-from kernbench.regularizers.api import Regularizer
 from kernbench.regularizers.layers import select
 from kernbench.regularizers.methods import plugins
+from kernbench.regularizers.methods.registry import find
+from kernbench.regularizers.treatment import Choice
 from kernbench.runs import store
+from kernbench.runs.job import Job
+from kernbench.runs.record import Epoch, Record
 from kernbench.runs.schedule import value_at
-from kernbench.runs.settings import Job, Settings
-from kernbench.training import checkpoint, models
+from kernbench.runs.settings import Settings
+from kernbench.training import checkpoint, evaluation, models, optimizers
 from kernbench.training.replay import Stepper
 from kernbench.training.step import Rates, Step
 
@@ -34,27 +38,30 @@ def derive(seed: int, *purpose: object) -> int:
     return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:4])
 
 
-def set_up(job: Job, device: torch.device) -> tuple[Stepper, DeviceImages]:
-    """The untrained step, and the images to evaluate on."""
+class Prepared(NamedTuple):
+    """A run's untrained step, and its images."""
+
+    stepper: Stepper
+    train: DeviceImages
+    test: DeviceImages
+
+
+def set_up(job: Job, device: torch.device) -> Prepared:
     settings = job.settings
     runtime.prepare(device, settings.precision)
     for path in job.plugins:
         plugins.load_file(path)
     whole = datasets.load(job.dataset, job.data_dir)
-    data = whole.held_out(settings.validation)
-    torch.manual_seed(derive(settings.seed, "weights"))
-    model = models.build(settings.model, data.train.images.shape[3], data.classes)
-    regularizer = None
-    if settings.engine:
-        regularizer = Regularizer(
-            model, settings.method, layers=settings.layers, engine=settings.engine, **settings.options
-        )
-    if (whole.digest, regularizer and regularizer.method.fingerprint) != (settings.data, settings.plugin):
+    if (whole.digest, find(settings.method).plugin) != (settings.data, settings.plugin):
         raise RunError("its data or plug-in changed after the run was planned. Run the command again.")
+    data = whole.held_out(settings.validation)
     statistics = channel_statistics(data.train.images)
     images = DeviceImages(data.train, statistics, device, settings.augment)
-    step = Step(model, images, regularizer, settings.momentum, settings.precision)
-    return Stepper(step), DeviceImages(data.test, statistics, device)
+    make_model = functools.partial(models.build, settings.model, data.train.images.shape[3], data.classes)
+    choice = Choice(settings.method, settings.engine, settings.layers, settings.options)
+    torch.manual_seed(derive(settings.seed, "weights"))
+    step = Step(images, make_model, optimizers.sgd(settings.momentum), choice, settings.precision)
+    return Prepared(Stepper(step), images, DeviceImages(data.test, statistics, device))
 
 
 def rates_at(settings: Settings, epoch: int) -> Rates:
@@ -64,45 +71,44 @@ def rates_at(settings: Settings, epoch: int) -> Rates:
 def train(job: Job, device_name: str, advance: Callable[[float], None]) -> None:
     """The caller holds the run's lock."""
     settings, folder, device = job.settings, job.folder, runtime.choose_device(device_name)
-    stepper, test = set_up(job, device)
-    step, record = stepper.step, store.new_record(job)
+    run = set_up(job, device)
+    step, record = run.stepper.step, Record.pending(job)
     if saved := checkpoint.read(folder):
         step.load(saved[0])
         record = saved[1]
-        log.info("%s: resuming after epoch %d", job, len(record["epochs"]))
-    if (environment := runtime.environment(device, settings.precision)) not in record["environments"]:
-        record["environments"].append(environment)
-    record["state"] = "running"
+        log.info("%s: resuming after epoch %d", job, len(record.epochs))
+    if (environment := runtime.environment(device, settings.precision)) not in record.environments:
+        record.environments.append(environment)
+    record.state = "running"
     store.save(folder, record)
 
     checkpoints = checkpoint.Checkpoints(folder)
-    for epoch in range(len(record["epochs"]), settings.epochs):
-        metrics = _train_epoch(stepper, settings, epoch, advance)
-        metrics["top1"], metrics["top5"] = step.evaluate(test, settings.batch_size)
-        record["epochs"].append(metrics)
-        record["eager"] = record["eager"] or stepper.eager_reason
+    for epoch in range(len(record.epochs), settings.epochs):
+        metrics = _epoch(run, settings, epoch, advance)
+        record.epochs.append(metrics)
+        record.eager = record.eager or run.stepper.eager_reason
         summary = "loss {loss:.4g}, top-1 {top1:.2f}%, {seconds:.2f} s".format(**metrics)
         log.info("%s: epoch %d/%d, %s", job, epoch + 1, settings.epochs, summary, extra={"progress": True})
         if not (math.isfinite(metrics["loss"]) and _finite(step)):
             log.warning("%s: diverged in epoch %d", job, epoch + 1)
-            record["state"] = "diverged"
+            record.state = "diverged"
             break
         if epoch + 1 < settings.epochs:
             checkpoints.after_epoch(step.state(), record)
     else:
-        record["state"] = "finished"
-        record["geometry"] = summarise([layer.module.weight for layer in select(step.model, "conv")[0]])
+        record.state = "finished"
+        record.geometry = summarise([layer.module.weight for layer in select(step.model, "conv")[0]])
         checkpoint.write_tensors(folder / store.WEIGHTS, step.model.state_dict())
     store.save(folder, record)
     (folder / store.CHECKPOINT).unlink(missing_ok=True)
 
 
-def _train_epoch(stepper: Stepper, settings: Settings, epoch: int, advance: Callable[[float], None]) -> dict[str, Any]:
-    """The time covers shuffling, augmentation and every step, but not the one-off work of `prepare`."""
-    step, rates = stepper.step, rates_at(settings, epoch)
+def _epoch(run: Prepared, settings: Settings, epoch: int, advance: Callable[[float], None]) -> Epoch:
+    """The time covers shuffling, augmentation and every step, but neither `prepare` nor the evaluation."""
+    stepper, step, rates = run.stepper, run.stepper.step, rates_at(settings, epoch)
     start = time.perf_counter()
     order = torch.Generator().manual_seed(derive(settings.seed, "data", epoch))
-    batches = step.images.epoch(settings.batch_size, order)
+    batches = run.train.epoch(settings.batch_size, order)
     seconds = time.perf_counter() - start
 
     stepper.prepare(rates, batches)
@@ -123,9 +129,19 @@ def _train_epoch(stepper: Stepper, settings: Settings, epoch: int, advance: Call
             raise
     runtime.synchronize(step.device)
     seconds += time.perf_counter() - start
-    loss, penalty = (step.totals / len(step.images)).tolist()
-    metrics = {"loss": loss, "penalty": penalty if step.active else None, "seconds": seconds}
-    return {"epoch": epoch + 1} | rates._asdict() | metrics
+    loss, penalty = (step.totals / len(run.train)).tolist()
+    top1, top5 = evaluation.accuracy(step, run.test, settings.batch_size)
+    return Epoch(
+        epoch=epoch + 1,
+        lr=rates.lr,
+        weight_decay=rates.weight_decay,
+        coefficient=rates.coefficient,
+        loss=loss,
+        penalty=penalty if step.active else None,
+        seconds=seconds,
+        top1=top1,
+        top5=top5,
+    )
 
 
 def _finite(step: Step) -> bool:

@@ -1,12 +1,24 @@
-"""One training step: augment, forward, penalty, backward, update. It never waits for the host."""
+"""One training step: take a batch, forward, penalty, backward, update. It never waits for the host."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from kernbench.data.augment import Batch, DeviceImages
 from kernbench.regularizers.api import Regularizer
+from kernbench.regularizers.treatment import Choice, Treatment
+from kernbench.training import optimizers
+
+Batch = Sequence[Tensor]  # whatever its source makes inputs from, with one entry of each tensor an image
+
+
+class Source(Protocol):
+    @property
+    def device(self) -> torch.device: ...
+
+    def take(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The network's inputs and their labels, by operations that a CUDA graph can hold."""
 
 
 class Rates(NamedTuple):
@@ -16,47 +28,64 @@ class Rates(NamedTuple):
 
 
 class Step:
-    """`totals` accumulates the loss and the penalty, each times the number of images."""
+    """`totals` accumulates the loss and the penalty, each times the number of images.
+
+    The learning rate and the coefficient are tensors on the device, so a captured step follows them.
+    torch.optim takes weight decay only as a number, so that is among the step's `constants`.
+    """
 
     def __init__(
-        self, model: nn.Module, images: DeviceImages, regularizer: Regularizer | None, momentum: float, precision: str
+        self,
+        source: Source,
+        make_model: Callable[[], nn.Module],
+        make_optimizer: optimizers.MakeOptimizer,
+        choice: Choice,
+        precision: str,
     ) -> None:
-        self.device = images.images.device
-        self.model = model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.images, self.regularizer, self.precision = images, regularizer, precision
-        self.optimizer = torch.optim.SGD(model.parameters(), lr=0, momentum=momentum, fused=True)
-        # A zero buffer gives the same first step as none, and a graph or a checkpoint can refer to it.
-        self.momenta = {name: torch.zeros_like(weight) for name, weight in model.named_parameters()}
-        for name, weight in model.named_parameters():
-            self.optimizer.state[weight]["momentum_buffer"] = self.momenta[name]
+        self.source, self.device, self.precision = source, source.device, precision
+        self.model = make_model()
+        self.treatment = Treatment(self.model, choice)
+        self.regularizer = self.treatment.regularizer
+        self.model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.totals = torch.zeros(2, device=self.device)
-        self.rates = Rates(0, 0, 0)
+        self.lr, self.coefficient = (torch.zeros((), device=self.device) for _ in range(2))
+        self.optimizer = make_optimizer(self.model)
+        self.set_rates(Rates(0, 0, 0))
+        optimizers.create_state(self.optimizer)
 
     def set_rates(self, rates: Rates) -> None:
         self.rates = rates
-        self.optimizer.param_groups[0].update(lr=rates.lr, weight_decay=rates.weight_decay)
+        self.lr.fill_(rates.lr)
+        self.coefficient.fill_(rates.coefficient)
+        for group in self.optimizer.param_groups:
+            group.update(lr=self.lr, weight_decay=rates.weight_decay)
 
     @property
     def active(self) -> Regularizer | None:
         """The regularizer, unless its coefficient is 0."""
         return self.regularizer if self.rates.coefficient else None
 
-    def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
-        """Everything that differs from step to step, as the arguments of a call."""
-        noise = self.active.draw() if self.active else None
-        return batch if noise is None else (*batch, noise)
+    @property
+    def constants(self) -> tuple[object, ...]:
+        """What a captured step cannot follow."""
+        return self.active is not None, self.rates.weight_decay
 
-    def __call__(self, indices: Tensor, draws: Tensor, noise: Tensor | None = None) -> None:
-        x, y = self.images.take(Batch(indices, draws))
+    def draw(self) -> Tensor | None:
+        """The penalty's random numbers for one step, if it uses any."""
+        return self.active.draw() if self.active else None
+
+    def __call__(self, batch: Batch, noise: Tensor | None) -> None:
+        x, y = self.source.take(batch)
         loss = nn.functional.cross_entropy(self.logits(x), y)
         self.totals[0].add_(loss.detach(), alpha=len(y))
         if self.active:
             penalty = self.active(noise)
             self.totals[1].add_(penalty.detach(), alpha=len(y))
-            loss = loss.add(penalty, alpha=self.rates.coefficient)
+            loss = loss + self.coefficient * penalty
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
+        self.treatment.after_step()
 
     def logits(self, x: Tensor) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16", cache_enabled=False):
@@ -65,23 +94,10 @@ class Step:
     def state(self) -> dict[str, Tensor]:
         """Every tensor that a step changes; these are the tensors themselves, not copies."""
         weights = {f"model.{name}": tensor for name, tensor in self.model.state_dict().items()}
-        return weights | {f"momentum.{name}": tensor for name, tensor in self.momenta.items()} | {"totals": self.totals}
+        return weights | optimizers.state_of(self.optimizer, self.model) | {"totals": self.totals}
 
     def load(self, state: dict[str, Tensor]) -> None:
         """In place, so that captured graphs stay valid."""
         for name, tensor in self.state().items():
             tensor.copy_(state[name])
         self.optimizer.zero_grad()
-
-    @torch.no_grad()
-    def evaluate(self, images: DeviceImages, batch_size: int) -> tuple[float, float]:
-        """Top-1 and top-5 in percent. An image whose outputs are not finite counts as wrong."""
-        self.model.eval()
-        hits = torch.zeros(2, dtype=torch.int64, device=self.device)
-        for pixels, labels in zip(images.images.split(batch_size), images.labels.split(batch_size), strict=True):
-            logits = self.logits(images.normalised(pixels))
-            found = (logits.topk(min(5, logits.shape[1])).indices == labels[:, None]) & logits.isfinite().all(1, True)
-            hits += torch.stack([found[:, 0].sum(), found.sum()])
-        self.model.train()
-        top1, top5 = hits.tolist()
-        return 100 * top1 / len(images), 100 * top5 / len(images)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -7,7 +9,7 @@ from kernbench.analysis.groups import group
 from kernbench.analysis.published import published
 from kernbench.analysis.statistics import holm, paired
 from kernbench.launch import grid
-from kernbench.runs import store
+from kernbench.runs.record import Record
 from kernbench.suite import expansion as suite
 from tests.helpers import record
 
@@ -75,7 +77,7 @@ def test_relative_time_over_the_schedule_and_while_on():
 
 def test_relative_time_needs_the_same_hardware():
     moved = record("moved")
-    moved["environments"].append(moved["environments"][0] | {"processor": "other"})
+    moved.environments.append(moved.environments[0] | {"processor": "other"})
     others = [record("threads", threads=8), record("bf16", precision="bf16"), moved]
     table = rows(record(), *others, record("so", 0, seconds=2), record("so", 1, seconds=9, threads=8))
     assert [table[label]["relative_time"] for label in ("threads", "bf16", "moved", "so")] == [None, None, None, 2]
@@ -107,9 +109,9 @@ def test_different_settings_are_never_pooled():
 )
 def test_published_figures_stand_only_beside_matching_settings(name, changes, expected, tmp_path):
     jobs = grid.plan(suite.load(name, changes), tmp_path, tmp_path, [], ["fp32"], download=False)
-    records = [store.new_record(job) for job in jobs]
-    assert not any(published(found)["published_top1"] for found in group(records))  # not the built-in data
+    records = [Record.pending(job) for job in jobs]
+    assert not any(published(found)[0] for found in group(records))  # not the built-in data
     for run in records:
-        run["settings"]["data"] = f"digest:{run['dataset']}"
-    figures = {found.label: published(found)["published_top1"] for found in group(records)}
+        run.settings = replace(run.settings, data=f"digest:{run.dataset}")
+    figures = {found.label: published(found)[0] for found in group(records)}
     assert {label: figures[label] for label in expected} == expected

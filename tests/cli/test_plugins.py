@@ -6,7 +6,7 @@ import pytest
 
 import kernbench
 from kernbench.errors import InputError
-from kernbench.regularizers.methods import plugins
+from kernbench.regularizers.methods import registry
 from tests.helpers import NAMES, weight
 
 ROOT = Path(__file__).parents[2]
@@ -99,15 +99,17 @@ def test_an_entry_point(cli, tmp_path, monkeypatch):
     (info / "METADATA").write_text("Name: theirs\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text("[kernbench.methods]\nsize = theirs:size\n")
     monkeypatch.syspath_prepend(tmp_path)
-    plugins.load_entry_points.cache_clear()
+    registry.load_entry_points.cache_clear()
     w = weight(4, 2, 3, 3)
     assert kernbench.penalty("size", w, groups=2, scale=0.5).item() == pytest.approx(w.square().sum().item() / 2)
     assert cli("methods --format json").rows[-1]["method"] == "size"
 
 
-def test_names_that_are_taken():
+def test_names_that_are_taken(cli, tiny):
     for name in ("SO", "base"):
         with pytest.raises(InputError, match="taken"):
             kernbench.register(name)(lambda weight: weight.sum())
-    with pytest.raises(InputError, match="'lr' is a setting"):
-        kernbench.register("mine")(lambda weight, lr=1: weight.sum())
+    with pytest.raises(InputError, match="'groups' is a setting"):
+        kernbench.register("mine")(lambda weight, groups=1: weight.sum())
+    kernbench.register("mine")(lambda weight, lr=1: weight.sum())
+    assert "'lr' is a setting" in cli("train tiny.yaml --set methods=mine", status=2).err

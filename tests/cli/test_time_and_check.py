@@ -72,6 +72,7 @@ def test_the_regression_gate(cli):
         ("check --shapes 16384x65536x31", "GiB are free"),
         ("time --shapes 4x4 --model resnet8", "either"),
         ("time --methods eakd", "Did you mean 'eadk'"),
+        ("time --methods base", "base has no penalty"),
         ("time --tolerance 10", "such as 10%"),
         ("time --against nowhere.json", "nowhere.json"),
         ("time --model wrn-27-2", "depth"),
@@ -91,13 +92,13 @@ def test_check_passes(cli):
 
 
 def test_check_fails_a_planted_wrong_head(cli, monkeypatch):
-    right = METHODS["so"].head
+    right = METHODS["so"].penalty.head
 
     def wrong(kernels, **options):
         value, gradient = right(kernels, **options)
         return value, lambda: gradient() * 1.001
 
-    monkeypatch.setattr(METHODS["so"], "head", wrong)
+    monkeypatch.setattr(METHODS["so"].penalty, "head", wrong)
     rows = cli("check --methods so,mc --shapes 8x4 --format json", status=1).rows
     failed = {(row["method"], row["check"]) for row in rows if not row["passed"]}
     assert failed == {("so", "fast = reference"), ("so", "finite differences")}

@@ -9,11 +9,12 @@ import torch
 import yaml
 
 from kernbench.runs import store
+from kernbench.training import evaluation
 from tests.helpers import arrays
 
 
 def stored(out="runs"):
-    return {run["label"]: (folder, run) for folder, run in store.scan([Path(out)]).items()}
+    return {run.label: (folder, run) for folder, run in store.scan([Path(out)]).items()}
 
 
 def test_train_then_compare(cli, tiny):
@@ -25,7 +26,7 @@ def test_train_then_compare(cli, tiny):
     assert eadk["top5"] == 100 and 0 < eadk["min_angle"] < eadk["mean_angle"] < 90
     environment = json.loads(result.out)["environment"]
     assert (environment["device"], environment["precision"]) == ("cpu", "fp32") and environment["versions"]["torch"]
-    assert [epoch["coefficient"] for epoch in stored()["eadk"][1]["epochs"]] == [0.2, 1e-6]
+    assert [epoch["coefficient"] for epoch in stored()["eadk"][1].epochs] == [0.2, 1e-6]
     assert "mean angle" in cli("compare runs --geometry").out
     assert [row["method"] for row in cli("compare runs --baseline EADK --format json").rows if row["pairs"]] == ["base"]
 
@@ -33,7 +34,7 @@ def test_train_then_compare(cli, tiny):
 def test_methods_share_weights_order_and_augmentation(cli, tiny):
     cli("train tiny.yaml --device cpu --set methods=[base,srip] --set coefficient=1e-30")
     base, srip = ((folder / store.WEIGHTS).read_bytes() for folder, _ in stored().values())
-    assert base == srip and stored()["srip"][1]["epochs"][0]["penalty"] > 0
+    assert base == srip and stored()["srip"][1].epochs[0]["penalty"] > 0
 
 
 def test_additions_reuse_runs_and_edits_do_not(cli, tiny):
@@ -59,7 +60,7 @@ def test_a_diverged_run_stops_and_is_counted(cli, tiny, method):
         "train tiny.yaml --epochs 9 --format json --set", f"methods={{{method}: {{coefficient: 1e9}}, base: }}"
     ).rows
     assert [(row["runs"], row["diverged"], row["top1"] is None) for row in rows] == [(0, 1, True), (1, 0, False)]
-    assert len(stored()[method][1]["epochs"]) < 4
+    assert len(stored()[method][1].epochs) < 4
     assert (
         "0 runs to train" in cli("train tiny.yaml --epochs 9 --set", f"methods={{{method}: {{coefficient: 1e9}}}}").err
     )
@@ -98,10 +99,8 @@ def test_devices_share_the_work_and_outlive_a_dead_worker(cli, tiny):
 
 
 def test_tune(cli, tiny, monkeypatch):
-    from kernbench.training.step import Step
-
-    sizes, evaluate = set(), Step.evaluate
-    monkeypatch.setattr(Step, "evaluate", lambda self, images, n: sizes.add(len(images)) or evaluate(self, images, n))
+    sizes, real = set(), evaluation.accuracy
+    monkeypatch.setattr(evaluation, "accuracy", lambda step, images, n: sizes.add(len(images)) or real(step, images, n))
     result = cli("tune tiny.yaml --trials 2 --range 0.5,1e9 --validation 0.25 --format json")
     assert sizes == {12}  # a quarter of the 48 training images; the test set has 16
     assert [(row["method"], row["setting"], row["best"], row["diverged"]) for row in result.rows] == [
@@ -113,8 +112,8 @@ def test_tune(cli, tiny, monkeypatch):
     assert result.err.count("edge of the range") == 2
     cli("train runs/tiny-tune/tuned.yaml --out final")
     (_, base), (_, eadk) = stored("final").values()
-    assert (base["settings"]["weight_decay"], base["settings"]["validation"]) == ({"0": 2.5e-4}, 0)
-    assert (eadk["settings"]["coefficient"], eadk["settings"]["weight_decay"]) == ({"0": 0.1, "1": 5e-7}, {"0": 5e-4})
+    assert (base.settings.weight_decay, base.settings.validation) == ({0: 2.5e-4}, 0)
+    assert (eadk.settings.coefficient, eadk.settings.weight_decay) == ({0: 0.1, 1: 5e-7}, {0: 5e-4})
     assert "tuned-2.yaml" in cli("tune tiny.yaml --trials 2 --range 0.5,1e9 --validation 0.25 --methods base").out
 
 

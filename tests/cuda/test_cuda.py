@@ -28,7 +28,7 @@ def test_fast_against_reference(name, options, precision):
         assert max(map(relative_error, got, expected)) < 1e-4, shape
 
 
-@pytest.mark.parametrize("name", [None, *ON_DEVICE])
+@pytest.mark.parametrize("name", ["base", *ON_DEVICE])
 def test_graph_against_eager_across_a_schedule_change(name):
     """Both start each step from the same state, so that rounding cannot build up."""
     runtime.prepare(torch.device("cuda", 0), "fp32")
@@ -39,11 +39,11 @@ def test_graph_against_eager_across_a_schedule_change(name):
         eager.set_rates(rates)
         assert stepper.eager_reason is None
         for batch in batches:
-            if name:
+            if step.regularizer:
                 eager.regularizer.generator.set_state(step.regularizer.generator.get_state())
             eager.load(step.state())
             stepper(batch)
-            eager(*eager.inputs(batch))
+            eager(batch, eager.draw())
             torch.testing.assert_close(step.state(), eager.state(), rtol=1e-3, atol=1e-4)
 
 

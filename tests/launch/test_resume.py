@@ -9,6 +9,7 @@ import shutil
 import signal
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ import pytest
 from kernbench.cli.app import main
 from kernbench.runs import store
 from kernbench.training import checkpoint
+from tests.helpers import record
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
 PLUGIN = """
@@ -34,7 +36,7 @@ def results(out):
     for folder, run in store.scan([Path(out)]).items():
         assert sorted(path.name for path in folder.glob("[!.]*")) == [store.RECORD, store.WEIGHTS]
         found[folder.name] = (
-            run | {"epochs": [epoch | {"seconds": 0} for epoch in run["epochs"]]},
+            replace(run, epochs=[epoch | {"seconds": 0} for epoch in run.epochs]),
             (folder / store.WEIGHTS).read_bytes(),
         )
     return found
@@ -161,10 +163,10 @@ def test_checkpoints_risk_a_minute_or_an_epoch_and_cost_under_2_percent(epoch, c
 
     monkeypatch.setattr(checkpoint.time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(checkpoint, "write_tensors", write)
-    checkpoints = checkpoint.Checkpoints(tmp_path)
+    checkpoints, run = checkpoint.Checkpoints(tmp_path), record()
     for _ in range(200):
         clock[0] += epoch
-        checkpoints.after_epoch({}, {})
+        checkpoints.after_epoch({}, run)
     assert max(b - a for a, b in zip(saves, [*saves[1:], clock[0]], strict=True)) <= max(60, epoch) + cost
     assert (len(saves) - 1) * cost < 0.02 * clock[0]
 

@@ -7,9 +7,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import kernbench
 from kernbench.checks.agreement import engine_errors, value_and_gradient
+from kernbench.regularizers.backends.choice import forced
+from kernbench.regularizers.backends.portable import Portable
 from kernbench.regularizers.cores import transforms
 from kernbench.regularizers.cores.kernels import Layout
-from kernbench.regularizers.engines.fast import Task, value_and_gradients
+from kernbench.regularizers.engines.fast import value_and_gradients
+from kernbench.regularizers.engines.task import Task
 from kernbench.regularizers.heads import spectral
 from kernbench.regularizers.methods.registry import find
 from tests.helpers import NAMES, VARIANTS, weight
@@ -42,7 +45,7 @@ def test_no_mixed_devices(name, options):
         with FakeTensorMode(allow_non_fake_inputs=True):
             weights = [torch.empty(shape, device="cuda") for shape, _ in LAYERS * 2]
             noise = torch.empty(sum(map(len, weights)), device="cuda") if name == "srip" else None
-            task = Task(method, method.resolve(options), layouts, noise)
+            task = Task(method.penalty, method.resolve(options), layouts, noise)
             value, gradients = value_and_gradients(task, weights, wanted=True)
     finally:  # they now hold fake tensors
         transforms.transforms.cache_clear()
@@ -50,9 +53,14 @@ def test_no_mixed_devices(name, options):
     assert value.is_cuda and [(g.is_cuda, g.shape) for g in gradients] == [(True, w.shape) for w in weights]
 
 
+@pytest.fixture
+def portable():
+    with forced(Portable()):
+        yield
+
+
 @pytest.mark.parametrize(("name", "options"), DEVICE_VARIANTS, ids=str)
-def test_the_branches_that_a_gpu_takes_give_the_same_numbers(name, options, monkeypatch):
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+def test_the_branches_that_a_gpu_takes_give_the_same_numbers(name, options, portable):
     for shape, stride in LAYERS:
         assert max(engine_errors(name, weight(*shape), stride=stride, **options)) < 1e-4
     w = weight(1, 4, 3, 3)

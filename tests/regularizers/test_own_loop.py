@@ -110,7 +110,14 @@ def test_second_derivatives_are_right(name):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("so", {"squared": False}), ("dso", {}), ("ocnn", {}), ("eadk", {"ratio": 0.3}), ("eadc", {}), ("mst", {})],
+    [
+        ("so", {"squared": False, "side": "columns"}),
+        ("dso", {}),
+        ("ocnn", {}),
+        ("eadk", {"ratio": 0.3}),
+        ("eadc", {"target_angle": "auto"}),
+        ("mst", {}),
+    ],
 )
 def test_it_compiles_as_one_graph(name, options):
     torch.compiler.reset()

@@ -5,7 +5,8 @@ import torch
 
 import kernbench
 from kernbench.regularizers.backends import persistence
-from kernbench.regularizers.backends.boruvka import boruvka, spanning_tree, squared_distances
+from kernbench.regularizers.backends.boruvka import boruvka, squared_distances
+from kernbench.regularizers.backends.cpu import Cpu
 from tests.helpers import ENGINES, weight
 
 
@@ -15,7 +16,7 @@ def through_ripser(gram, antipodal, reach=np.inf):
 
 
 ALGORITHMS = {
-    "prim": spanning_tree,
+    "prim": Cpu().spanning_tree,
     "boruvka": lambda gram, antipodal: boruvka(squared_distances(gram, antipodal)),
     "ripser": through_ripser,
     "ripser within a guess": lambda gram, antipodal: through_ripser(gram, antipodal, 1.0),

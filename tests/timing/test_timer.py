@@ -26,7 +26,7 @@ def test_rounds_are_shuffled_and_keep_to_the_budget(budget, rounds, monkeypatch)
             calls.append(seconds)
             clock[0] += seconds
 
-        return timer.Case({}, lambda: call)
+        return timer.Case(lambda: call)
 
     monkeypatch.setattr(timer.time, "perf_counter", lambda: clock[0])
     cases = [case(1), case(2), case(3)]

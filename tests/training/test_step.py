@@ -7,8 +7,10 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import kernbench
+from kernbench.regularizers.treatment import Choice
+from kernbench.training import optimizers
 from kernbench.training.replay import Stepper
-from kernbench.training.step import Rates
+from kernbench.training.step import Rates, Step
 from tests.helpers import ON_DEVICE, small_step
 
 SCHEDULE = [Rates(0.05, 1e-8, 0.2), Rates(0.05, 5e-4, 1e-3), Rates(0.01, 5e-4, 0)]
@@ -40,7 +42,7 @@ def test_the_step_is_the_textbook_one():
         stepper.prepare(rates, batches)
         stepper(batch)
         optimizer.param_groups[0].update(lr=rates.lr, weight_decay=rates.weight_decay)
-        x, y = step.images.take(batch)
+        x, y = step.source.take(batch)
         optimizer.zero_grad()
         (torch.nn.functional.cross_entropy(model(x.double()), y) + rates.coefficient * regularizer()).backward()
         optimizer.step()
@@ -52,23 +54,34 @@ def test_a_coefficient_of_zero_never_calls_the_penalty():
     kernbench.register("counted")(lambda weight: calls.append(1) or weight.sum())
     step, batches = small_step("counted")
     step.set_rates(Rates(0.1, 0, 0))
-    step(*step.inputs(batches[0]))
+    step(batches[0], step.draw())
     assert not calls and step.totals[0] > 0
+
+
+class Descent(torch.optim.Optimizer):
+    """The meta device has no kernel for torch's own SGD with a tensor for a rate."""
+
+    def __init__(self, model):
+        super().__init__(model.parameters(), {})
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.sub_(group["lr"] * parameter.grad)
 
 
 @pytest.mark.parametrize("name", ON_DEVICE)
 def test_the_whole_step_needs_nothing_from_the_device(name, monkeypatch):
-    sgd = torch.optim.SGD
-    monkeypatch.setattr(torch.optim, "SGD", lambda *a, fused, **k: sgd(*a, **k))  # meta has no fused kernel
     monkeypatch.setattr(torch, "autocast", lambda *a, **k: torch.enable_grad())
-    step, batches = small_step(name, "meta")
+    step, batches = small_step(name, "meta", optimizer=Descent)
     step.set_rates(SCHEDULE[0])
-    step(*step.inputs(batches[0]))
+    step(batches[0], step.draw())
     assert all(tensor.is_meta for tensor in step.state().values())
 
 
-@pytest.mark.parametrize("name", [None, "srip"])
-def test_replays_equal_eager_steps_across_schedule_changes_and_a_short_batch(name):
+@pytest.mark.parametrize(("name", "captures"), [("base", 2), ("srip", 3)])
+def test_replays_equal_eager_steps_across_schedule_changes_and_a_short_batch(name, captures):
     replays = []
 
     def capture(function):
@@ -77,8 +90,73 @@ def test_replays_equal_eager_steps_across_schedule_changes_and_a_short_batch(nam
 
     graphed, eager = train(*small_step(name), capture), train(*small_step(name))
     assert graphed.eager_reason is None
-    assert len(replays) == len(SCHEDULE) * (2 + 3)  # a check for each batch size, and three steps
+    assert len(replays) == 2 * captures + 3 * len(SCHEDULE)  # a check for each batch size, and three steps a stage
     torch.testing.assert_close(graphed.step.state(), eager.step.state(), rtol=0, atol=0)
+
+
+def test_rates_that_change_every_step_need_no_new_graph():
+    captures = []
+    (step, batches), (eager, _) = small_step("so"), small_step("so")
+    stepper = Stepper(step, lambda function: captures.append(1) or traced(function))
+    for count, batch in enumerate(2 * batches):
+        rates = Rates(0.01 * count, 5e-4, 0.1 / (count + 1))  # a warm-up from 0
+        stepper.prepare(rates, batches)
+        stepper(batch)
+        eager.set_rates(rates)
+        eager(batch, None)
+    assert stepper.eager_reason is None and len(captures) == 2  # one for each batch size
+    torch.testing.assert_close(step.state(), eager.state(), rtol=0, atol=0)
+
+
+def test_an_optimiser_that_bakes_its_rate_into_the_graph_is_caught():
+    step, batches = small_step("so", optimizer=Descent)
+    set_rates = step.set_rates
+    step.set_rates = lambda rates: (set_rates(rates), step.optimizer.param_groups[0].update(lr=rates.lr))
+    assert "differed" in train(step, batches, traced).eager_reason
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda model: torch.optim.SGD(model.parameters(), momentum=0.9, nesterov=True),
+        lambda model: torch.optim.AdamW(model.parameters(), fused=True),
+        lambda model: torch.optim.RMSprop(model.parameters(), momentum=0.5),
+        lambda model: torch.optim.Adagrad(model.parameters(), initial_accumulator_value=0.1),
+    ],
+    ids=["nesterov", "adamw", "rmsprop", "adagrad"],
+)
+def test_any_optimiser_steps_as_a_fresh_one_would_and_resumes(make):
+    step, batches = small_step(optimizer=make)
+    model = copy.deepcopy(step.model)
+    optimizer = make(model)
+    optimizer.param_groups[0].update(lr=torch.tensor(0.01), weight_decay=0.1)
+    for batch in batches:
+        saved, (step, _) = step.state(), small_step(optimizer=make)
+        step.load(saved)
+        stepper = Stepper(step)
+        stepper.prepare(Rates(0.01, 0.1, 0), batches)
+        stepper(batch)
+        x, y = step.source.take(batch)
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
+    torch.testing.assert_close(step.model.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_any_source_and_any_model():
+    class Points:
+        device = torch.device("cpu")
+
+        def take(self, batch):
+            return batch[0], (batch[0][:, 0] > 0).long()
+
+    step = Step(Points(), lambda: torch.nn.Linear(3, 2), optimizers.sgd(0.9), Choice("so", layers=["linear"]), "fp32")
+    stepper, batch = Stepper(step, traced), [torch.randn(64, 3, generator=torch.Generator().manual_seed(0))]
+    stepper.prepare(Rates(0.1, 0, 1e-3), [batch])
+    for _ in range(100):
+        stepper(batch)
+    x, y = Points().take(batch)
+    assert stepper.eager_reason is None and (step.model(x).argmax(1) == y).float().mean() > 0.95
 
 
 def failing(function):

@@ -1,7 +1,4 @@
-"""The spanning-tree core.
-
-A tree on n points is two index tensors (B, n): its n − 1 edges, and one loop from a point to itself.
-"""
+"""Borůvka's algorithm in torch operations: any device's way to the spanning tree."""
 
 import math
 
@@ -18,16 +15,6 @@ def squared_distances(gram: Tensor, antipodal: bool) -> Tensor:
         return near
     far = sums.add_(doubled).clamp_min_(0)
     return torch.cat([torch.cat([near, far], 2), torch.cat([far, near], 2)], 1)
-
-
-def spanning_tree(gram: Tensor, antipodal: bool) -> tuple[Tensor, Tensor]:
-    """The Euclidean minimum spanning tree on the rows of P."""
-    if not gram.is_cpu:
-        return boruvka(squared_distances(gram, antipodal))
-    from kernbench.regularizers.backends.prim import prim
-
-    parents = torch.from_numpy(prim(gram.numpy(), antipodal))
-    return torch.arange(parents.shape[1]).expand_as(parents), parents
 
 
 def boruvka(weights: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,10 +11,10 @@ _SMALLEST, _LARGEST = 1 << 16, 1 << 26  # entries in a buffer that is kept
 _buffers = threading.local()
 
 
-def scratch(name: str, like: Tensor, shape: Sequence[int]) -> Tensor:
+def kept_buffer(name: str, like: Tensor, shape: Sequence[int]) -> Tensor:
     """An uninitialised tensor that is this thread's until it next asks for the same name."""
     size = math.prod(shape)
-    if not _SMALLEST <= size <= _LARGEST or not like.is_cpu or like.dtype != torch.float32:
+    if not _SMALLEST <= size <= _LARGEST or like.dtype != torch.float32:
         return like.new_empty(shape)
     buffer = getattr(_buffers, name, None)
     if buffer is None or len(buffer) < size:

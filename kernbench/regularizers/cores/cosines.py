@@ -6,7 +6,7 @@ from torch import Tensor
 from kernbench.regularizers.cores.gram import Gram
 from kernbench.regularizers.cores.kernels import Kernels, NeedsDouble
 from kernbench.regularizers.cores.selfconv import SelfConvolution
-from kernbench.regularizers.formulas import cosine_limit
+from kernbench.regularizers.limits import cosine_limit
 
 # An angle θ taken from a cosine has relative error ε/θ². Up to here that is within 1e-4 in float32.
 RESOLVED = 0.995

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# A filter is dead when its norm is at most this share of its layer's largest.
-DEAD = 1e-4
+from kernbench.regularizers.backends.portable import Portable
+from kernbench.regularizers.limits import DEAD
 
 # torch wraps a Python number anew for each operation, which small layers feel.
 ONE = torch.ones((), device="cpu")
 
 # What a head returns: the batch's penalty, and a function, to be called once at most, that gives the
 # gradient with respect to `Kernels.matrix`.
-Penalty = tuple[Tensor, Callable[[], Tensor]]
+Evaluated = tuple[Tensor, Callable[[], Tensor]]
 
 
 class Layout(NamedTuple):
@@ -37,11 +37,13 @@ class Kernels:
     order, so a lone weight is not copied. `noise` is (B, M) standard normal, for methods that use it.
     """
 
-    __slots__ = ("channels_last", "layout", "matrix", "noise", "shape")
+    __slots__ = ("backend", "channels_last", "layout", "matrix", "noise", "shape")
 
-    def __init__(self, weights: Sequence[Tensor], layout: Layout, dtype: torch.dtype, noise: Tensor | None) -> None:
+    def __init__(
+        self, weights: Sequence[Tensor], layout: Layout, backend: Portable, dtype: torch.dtype, noise: Tensor | None
+    ) -> None:
         first = weights[0]
-        self.layout, self.shape = layout, first.shape
+        self.layout, self.backend, self.shape = layout, backend, first.shape
         self.channels_last = not first.is_contiguous() and first.stride(1) == 1
         size = (layout.groups, self.shape[0] // layout.groups, -1)
         matrices = [(w.movedim(1, -1) if self.channels_last else w).reshape(*size) for w in weights]
@@ -62,7 +64,7 @@ class Kernels:
 
     def must_resolve(self) -> bool:
         """Whether a head should look for close pairs and raise `NeedsDouble`. A GPU would have to wait."""
-        return self.matrix.is_cpu and self.matrix.dtype == torch.float32
+        return self.backend.can_look and self.matrix.dtype == torch.float32
 
     def split(self, gradient: Tensor) -> Sequence[Tensor]:
         """Cut a gradient shaped like `matrix` into one per weight, each in its weight's memory format."""

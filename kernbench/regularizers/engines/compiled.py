@@ -1,55 +1,54 @@
 """The fast engine as one operator, which `torch.compile` calls instead of tracing."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.types import Number
 
 from kernbench.regularizers.cores.kernels import Layout
-from kernbench.regularizers.engines.fast import Task, value_and_gradients
+from kernbench.regularizers.engines.fast import value_and_gradients
 from kernbench.regularizers.engines.precision import working_dtype
-from kernbench.regularizers.methods.registry import find
+from kernbench.regularizers.engines.task import Task
+from kernbench.regularizers.methods.registry import find_penalty
+
+# An operator takes no dictionaries, and each of its lists has one type. So the options come as the names and
+# values of two kinds, and the layouts as four lists, in which a layer has `axes` strides and dilations.
+_SCHEMA = """(Tensor[] weights, Tensor? noise, str method,
+    str[] number_names, Scalar[] numbers, str[] word_names, str[] words,
+    int[] axes, int[] strides, int[] dilations, int[] groups) -> Tensor[]"""
 
 
-def compiled_sum(
-    name: str, options: dict[str, Any], weights: list[Tensor], layouts: Sequence[Layout], noise: Tensor | None
-) -> Tensor:
-    """An operator takes only tensors, numbers and text, so options and layouts are passed flattened."""
-    wordy = (str, bool)  # torch 2.9 cannot trace a union of types
-    words = [f"{key}={value}" for key, value in options.items() if isinstance(value, wordy)]
-    numeric = [key for key, value in options.items() if not isinstance(value, wordy)]
-    sizes = []
-    for stride, dilation, groups in layouts:
-        sizes += [len(stride), *stride, *dilation, groups]
-    numbers = [options[key] for key in numeric]
-    return _operator(weights, noise, " ".join([name, *numeric, *words]), numbers, sizes)[0]
+def compiled_sum(method: str, task: Task, weights: list[Tensor]) -> Tensor:
+    """The task's options need not be resolved: the operator does that, outside the traced code."""
+    words = {name: value for name, value in task.options.items() if isinstance(value, str)}
+    numbers = {name: value for name, value in task.options.items() if name not in words}
+    axes = [len(layout.stride) for layout in task.layouts]
+    strides = [step for layout in task.layouts for step in layout.stride]
+    dilations = [step for layout in task.layouts for step in layout.dilation]
+    groups = [layout.groups for layout in task.layouts]
+    options = list(numbers), list(numbers.values()), list(words), list(words.values())
+    return _operator(weights, task.noise, method, *options, axes, strides, dilations, groups)[0]
+
+
+@torch.library.custom_op("kernbench::penalty", mutates_args=(), schema=" ".join(_SCHEMA.split()))
+def _operator(weights: list[Tensor], noise: Tensor | None, method: str, *lists: Sequence[Any]) -> list[Tensor]:
+    """The value, then each weight's gradient."""
+    task = _task(method, *map(tuple, lists))._replace(noise=noise)
+    value, gradients = value_and_gradients(task, [weight.detach() for weight in weights], wanted=True)
+    return [value, *(_like(weight).copy_(g) for weight, g in zip(weights, gradients, strict=True))]
 
 
 @functools.lru_cache(maxsize=256)
-def _decode(text: str, numbers: tuple[float, ...], sizes: tuple[int, ...]) -> Task:
-    name, *words = text.split()
-    options: dict[str, Any] = dict(zip(words, numbers, strict=False))
-    options.update(word.partition("=")[::2] for word in words[len(numbers) :])
-    layouts, rest = [], list(sizes)
-    while rest:
-        axes, *rest = rest
-        layouts.append(Layout(tuple(rest[:axes]), tuple(rest[axes : 2 * axes]), rest[2 * axes]))
-        rest = rest[2 * axes + 1 :]
-    method = find(name)
-    return Task(method, method.resolve(options), layouts, None)
-
-
-@torch.library.custom_op("kernbench::penalty", mutates_args=())
-def _operator(
-    weights: list[Tensor], noise: Tensor | None, text: str, numbers: list[Number], sizes: list[int]
-) -> list[Tensor]:
-    """The value, then each weight's gradient."""
-    task = _decode(text, tuple(numbers), tuple(sizes))._replace(noise=noise)
-    value, gradients = value_and_gradients(task, [weight.detach() for weight in weights], wanted=True)
-    return [value, *(_like(weight).copy_(g) for weight, g in zip(weights, gradients, strict=True))]
+def _task(name: str, *lists: tuple[Any, ...]) -> Task:
+    number_names, numbers, word_names, words, axes, strides, dilations, groups = lists
+    options = dict(zip(number_names + word_names, numbers + words, strict=True))
+    spans = itertools.starmap(slice, itertools.pairwise([0, *itertools.accumulate(axes)]))
+    layouts = [Layout(strides[span], dilations[span], count) for span, count in zip(spans, groups, strict=True)]
+    method, penalty = find_penalty(name)
+    return Task(penalty, method.share(penalty.formula, method.resolve(options, layouts)), layouts, None)
 
 
 def _like(weight: Tensor) -> Tensor:
@@ -57,18 +56,18 @@ def _like(weight: Tensor) -> Tensor:
 
 
 @_operator.register_fake
-def _(weights: list[Tensor], noise: Tensor | None, text: str, numbers: list[Number], sizes: list[int]) -> list[Tensor]:
+def _(weights: list[Tensor], *others: Any) -> list[Tensor]:
     widest = functools.reduce(torch.promote_types, (working_dtype(weight.dtype) for weight in weights))
     return [weights[0].new_empty((), dtype=widest), *map(_like, weights)]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     ctx.save_for_backward(*output[1:])
-    ctx.no_numbers = None if inputs[3] else []  # torch takes an empty list for a list of tensors
+    ctx.nothing = [[] if value == [] else None for value in inputs[3:]]  # torch takes [] for a list of tensors
 
 
 def _backward(ctx: Any, scales: list[Tensor]) -> tuple[Any, ...]:
-    return [gradient * scales[0] for gradient in ctx.saved_tensors], None, None, ctx.no_numbers, None
+    return [gradient * scales[0] for gradient in ctx.saved_tensors], None, None, *ctx.nothing
 
 
 _operator.register_autograd(_backward, setup_context=_save)

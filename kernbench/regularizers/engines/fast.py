@@ -1,27 +1,18 @@
 """The fast engine: a head applied to batches of layers, as one node of the autograd graph."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from kernbench.regularizers.backends.choice import backend_for
 from kernbench.regularizers.cores.kernels import Kernels, Layout, NeedsDouble
 from kernbench.regularizers.engines.precision import full_precision, working_dtype
-from kernbench.regularizers.engines.reference import literal_sum
-from kernbench.regularizers.methods.method import Method
+from kernbench.regularizers.engines.reference import reference_sum
+from kernbench.regularizers.engines.task import Task
 
-_BATCH_BELOW = 1 << 17  # entries; on the CPU, copying a larger weight costs more than batching saves
 _CROWDED = 8  # in so few dimensions close pairs are the rule, so a GPU, which cannot look, takes float64
-
-
-class Task(NamedTuple):
-    """Everything about a penalty but its weights. `noise` has one entry for each filter of each weight."""
-
-    method: Method
-    options: dict[str, Any]
-    layouts: Sequence[Layout]
-    noise: Tensor | None
 
 
 def fast_sum(task: Task, weights: Sequence[Tensor]) -> Tensor:
@@ -50,8 +41,9 @@ def value_and_gradients(task: Task, weights: Sequence[Tensor], wanted: bool) -> 
 def _batches(weights: Sequence[Tensor], layouts: Sequence[Layout]) -> list[list[int]]:
     batches: dict[object, list[int]] = {}
     for i, (weight, layout) in enumerate(zip(weights, layouts, strict=True)):
-        alone = weight.is_cpu and weight.numel() >= _BATCH_BELOW
-        key = i if alone else (weight.shape, weight.stride(), weight.dtype, weight.device, layout)
+        key: object = i
+        if backend_for(weight).worth_batching(weight):
+            key = (weight.shape, weight.stride(), weight.dtype, weight.device, layout)
         batches.setdefault(key, []).append(i)
     return list(batches.values())
 
@@ -59,16 +51,16 @@ def _batches(weights: Sequence[Tensor], layouts: Sequence[Layout]) -> list[list[
 def _batch(
     task: Task, weights: Sequence[Tensor], layout: Layout, noise: Tensor | None, wanted: bool
 ) -> tuple[Tensor, Sequence[Tensor]]:
-    head, first = task.method.head, weights[0]
+    head, first = task.penalty.head, weights[0]
     assert head is not None
-    dtype = working_dtype(first.dtype)
-    crowded = not first.is_cpu and first.numel() <= _CROWDED * len(first)
+    backend, dtype, options = backend_for(first), working_dtype(first.dtype), task.options_for(first, layout)
+    crowded = not backend.can_look and first.numel() <= _CROWDED * len(first)
     try:
-        kernels = Kernels(weights, layout, torch.float64 if crowded else dtype, noise)
-        value, gradient = head(kernels, **task.options)
+        kernels = Kernels(weights, layout, backend, torch.float64 if crowded else dtype, noise)
+        value, gradient = head(kernels, **options)
     except NeedsDouble:
-        kernels = Kernels(weights, layout, torch.float64, noise)
-        value, gradient = head(kernels, **task.options)
+        kernels = Kernels(weights, layout, backend, torch.float64, noise)
+        value, gradient = head(kernels, **options)
     if value.dtype != dtype:
         return value.to(dtype), kernels.split(gradient().to(dtype)) if wanted else ()
     return value, kernels.split(gradient()) if wanted else ()
@@ -87,11 +79,11 @@ class _Penalty(torch.autograd.Function):
         task, weights = ctx.task, ctx.saved_tensors
         gradients, ctx.gradients = ctx.gradients, None  # handed over, so that autograd need not copy them
         if torch.is_grad_enabled():  # a second derivative may follow, and only the formula has one
-            value = literal_sum(task.method, task.options, weights, task.layouts, task.noise)
+            value = reference_sum(task, weights)
             found = iter(torch.autograd.grad(value, [w for w in weights if w.requires_grad], scale, True, True))
             return None, *(next(found) if weight.requires_grad else None for weight in weights)
         if gradients is None:  # the graph was retained
             gradients = value_and_gradients(task, weights, wanted=True)[1]
         for gradient in gradients:
-            gradient.mul_(scale if scale.is_cpu else scale.to(gradient.device))
+            gradient.mul_(scale.to(gradient.device))
         return None, *gradients

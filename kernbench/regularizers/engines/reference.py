@@ -1,46 +1,38 @@
 """The reference engine: a formula applied to each group of each layer, under autograd."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from kernbench.regularizers import target
-from kernbench.regularizers.cores.kernels import DEAD, Layout
+from kernbench.regularizers.cores.kernels import Layout
 from kernbench.regularizers.engines.precision import full_precision, working_dtype
-from kernbench.regularizers.methods import plugins
-from kernbench.regularizers.methods.method import Method
+from kernbench.regularizers.engines.task import Task
+from kernbench.regularizers.limits import DEAD
 
 
-def literal_sum(
-    method: Method, options: dict[str, Any], weights: Sequence[Tensor], layouts: Sequence[Layout], noise: Tensor | None
-) -> Tensor:
-    """`noise` has one entry for each filter of each weight."""
-    noises = [None] * len(weights) if noise is None else noise.split([len(w) for w in weights])
+def reference_sum(task: Task, weights: Sequence[Tensor]) -> Tensor:
+    noises = [None] * len(weights) if task.noise is None else task.noise.split([len(w) for w in weights])
     with full_precision(weights[0]):
-        values = [_layer(method, options, *layer) for layer in zip(weights, layouts, noises, strict=True)]
+        values = [_layer(task, *layer) for layer in zip(weights, task.layouts, noises, strict=True)]
     return sum((value.to(values[0].device) for value in values[1:]), values[0])
 
 
-def _layer(method: Method, options: dict[str, Any], weight: Tensor, layout: Layout, noise: Tensor | None) -> Tensor:
+def _layer(task: Task, weight: Tensor, layout: Layout, noise: Tensor | None) -> Tensor:
+    penalty, options = task.penalty, task.options_for(weight, layout)
     weight = weight.to(working_dtype(weight.dtype))
-    if method.head and options.get("target_angle") == "auto":  # dilation's zeros add no room to spread in
-        size = len(weight) // layout.groups, weight[0].numel()
-        options = options | {"target_angle": target.reachable_angle(*size, options.get("antipodal", True))}
     weight = _written_out(weight, layout.dilation)
     per_filter = {}
     if noise is not None:
         per_filter["noise"] = noise.to(weight)
-    if "live" in method.supplied:
+    if "live" in penalty.supplied:
         norms = torch.linalg.vector_norm(weight.detach().flatten(1), dim=1)
         per_filter["live"] = norms > DEAD * norms.max()
-    if "stride" in method.supplied:
+    if "stride" in penalty.supplied:
         options = options | {"stride": layout.stride}
 
     def group(part: Tensor, *own: Tensor) -> Tensor:
-        arguments = options | dict(zip(per_filter, own, strict=True))
-        return method.formula(part, **arguments) if method.head else plugins.call(method, part, arguments)
+        return penalty.formula(part, **options, **dict(zip(per_filter, own, strict=True)))
 
     if layout.groups == 1:
         return group(weight, *per_filter.values())

@@ -5,30 +5,26 @@ import math
 import torch
 from torch import Tensor
 
-from kernbench.regularizers import target
-from kernbench.regularizers.backends.cpu import sum_squares
-from kernbench.regularizers.backends.scratch import scratch
+from kernbench.regularizers.backends.portable import Portable
 from kernbench.regularizers.cores.cosines import Cosines
 from kernbench.regularizers.cores.gram import Gram
-from kernbench.regularizers.cores.kernels import Kernels, Penalty
+from kernbench.regularizers.cores.kernels import Evaluated, Kernels
 from kernbench.regularizers.cores.selfconv import self_convolution
-from kernbench.regularizers.formulas import MHE_FLOOR
+from kernbench.regularizers.limits import MHE_FLOOR
 
 
-def eadk(kernels: Kernels, ratio: float, target_angle: float | str, antipodal: bool) -> Penalty:
-    angle = target.target_angle(target_angle, kernels.matrix.shape, antipodal)
-    return _disperse(Cosines(kernels, Gram(kernels)), ratio, angle, antipodal)
+def eadk(kernels: Kernels, ratio: float, target_angle: float, antipodal: bool) -> Evaluated:
+    return _disperse(Cosines(kernels, Gram(kernels)), ratio, target_angle, antipodal)
 
 
-def eadc(kernels: Kernels, ratio: float, target_angle: float | str) -> Penalty:
-    angle = target.target_angle(target_angle, kernels.matrix.shape, True)
-    return _disperse(Cosines(kernels, self_convolution(kernels)), ratio, angle, True)
+def eadc(kernels: Kernels, ratio: float, target_angle: float) -> Evaluated:
+    return _disperse(Cosines(kernels, self_convolution(kernels)), ratio, target_angle, True)
 
 
-def _disperse(cosines: Cosines, ratio: float, angle: float, antipodal: bool) -> Penalty:
+def _disperse(cosines: Cosines, ratio: float, degrees: float, antipodal: bool) -> Evaluated:
     """E − arccos c = arcsin c − (π/2 − E). For lines the shortfall keeps the sign of c."""
-    slack = math.pi / 2 - angle
-    shortfall = torch.asin(cosines.values, out=scratch("angles", cosines.values, cosines.values.shape))
+    backend, slack = cosines.core.backend, math.pi / 2 - math.radians(degrees)
+    shortfall = torch.asin(cosines.values, out=backend.scratch("angles", cosines.values, cosines.values.shape))
     if not antipodal:
         shortfall.sub_(slack).relu_()
         if slack < 0:  # a cosine of 0 falls short of an obtuse target, also where it stands for no pair
@@ -36,16 +32,16 @@ def _disperse(cosines: Cosines, ratio: float, angle: float, antipodal: bool) -> 
     elif slack > 0:
         shortfall = torch.nn.functional.softshrink(shortfall, slack)
     excess = cosines.squares.sub_(1.0)
-    value = sum_squares(excess).add_(cosines.core.sum_squares(shortfall), alpha=ratio)
-    return value, lambda: cosines.pull(shortfall.mul_(_cosecant(cosines.values)), 2 * ratio, excess.mul_(2.0))
+    value = backend.sum_squares(excess).add_(cosines.core.sum_squares(shortfall), alpha=ratio)
+    return value, lambda: cosines.pull(shortfall.mul_(_cosecant(cosines.values, backend)), 2 * ratio, excess.mul_(2.0))
 
 
-def _cosecant(cosine: Tensor) -> Tensor:
-    out = scratch("cosecants", cosine, cosine.shape)
+def _cosecant(cosine: Tensor, backend: Portable) -> Tensor:
+    out = backend.scratch("cosecants", cosine, cosine.shape)
     return torch.addcmul(cosine.new_ones(()), cosine, cosine, value=-1, out=out).rsqrt_()
 
 
-def mma(kernels: Kernels) -> Penalty:
+def mma(kernels: Kernels) -> Evaluated:
     cosines = Cosines(kernels, Gram(kernels))
     nearest, where = cosines.values.where(cosines.pairs(), -2.0).max(2, keepdim=True)
     counted = nearest > -2
@@ -53,13 +49,13 @@ def mma(kernels: Kernels) -> Penalty:
     share = counted.to(nearest.dtype).div_(counted.sum(1, keepdim=True).clamp_min_(1))
 
     def gradient() -> Tensor:
-        slopes = torch.zeros_like(cosines.values).scatter_(2, where, share * _cosecant(nearest))
+        slopes = torch.zeros_like(cosines.values).scatter_(2, where, share * _cosecant(nearest, kernels.backend))
         return cosines.pull(slopes + slopes.mT, 0.5)
 
     return -(share * nearest.acos()).sum(), gradient
 
 
-def mhe(kernels: Kernels, power: float) -> Penalty:
+def mhe(kernels: Kernels, power: float) -> Evaluated:
     """Two lines at cosine c are four ordered pairs at squared distance 2 − 2c, and four at 2 + 2c.
 
     On the diagonal and for dead filters c = 0, where the slope vanishes; their energy is taken out again.

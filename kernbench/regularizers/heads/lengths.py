@@ -7,20 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernbench.regularizers.backends.boruvka import spanning_tree, squared_distances
-from kernbench.regularizers.backends.cpu import SMALL, product
+from kernbench.regularizers.backends.boruvka import squared_distances
 from kernbench.regularizers.cores.cosines import RESOLVED
-from kernbench.regularizers.cores.gram import gram
-from kernbench.regularizers.cores.kernels import Kernels, NeedsDouble, Penalty
+from kernbench.regularizers.cores.kernels import Evaluated, Kernels, NeedsDouble
 
 Tree = Callable[[Tensor, bool], tuple[Tensor, Tensor]]
 
 
-def mst(kernels: Kernels, ratio: float, antipodal: bool) -> Penalty:
-    return _tree_penalty(kernels, ratio, antipodal, spanning_tree)
+def mst(kernels: Kernels, ratio: float, antipodal: bool) -> Evaluated:
+    return _tree_penalty(kernels, ratio, antipodal, kernels.backend.spanning_tree)
 
 
-def ph0(kernels: Kernels, ratio: float, antipodal: bool) -> Penalty:
+def ph0(kernels: Kernels, ratio: float, antipodal: bool) -> Evaluated:
     return _tree_penalty(kernels, ratio, antipodal, _persistence_tree)
 
 
@@ -38,11 +36,11 @@ def _persistence_tree(products: Tensor, antipodal: bool) -> tuple[Tensor, Tensor
     return starts, stops
 
 
-def _tree_penalty(kernels: Kernels, ratio: float, antipodal: bool, tree: Tree) -> Penalty:
+def _tree_penalty(kernels: Kernels, ratio: float, antipodal: bool, tree: Tree) -> Evaluated:
     """An edge joins ±kᵢ to ±kⱼ, so its length is ‖kᵢ − sign·kⱼ‖, and the gradient is a sparse matrix times K."""
     matrix, copies = kernels.matrix, 2 if antipodal else 1
     batch, count, width = matrix.shape
-    products = gram(matrix)
+    products = kernels.backend.gram(matrix)
     starts, stops = tree(products, antipodal)
     real = starts != stops
     sign = ((starts < count) == (stops < count)).to(matrix.dtype).mul_(2).sub_(1)
@@ -62,10 +60,10 @@ def _tree_penalty(kernels: Kernels, ratio: float, antipodal: bool, tree: Tree) -
         push = (ratio / lengths).where(apart, 0.0)
         own = excess.mul_(4 * copies).scatter_add_(1, i, -push).scatter_add_(1, j, -push)
         push.mul_(sign)
-        if count * count * width < SMALL:
+        if count * count * width < kernels.backend.small:
             half = torch.zeros_like(products)
             half.view(batch, -1).scatter_add_(1, entries, push)
-            return product(torch.diag_embed(own).add_(half).add_(half.mT), matrix)
+            return kernels.backend.product(torch.diag_embed(own).add_(half).add_(half.mT), matrix)
         everyone = torch.arange(batch * count, device=matrix.device)
         index = everyone.view(batch, count)
         a, b = i + index[:, :1], j + index[:, :1]

@@ -5,12 +5,11 @@ import functools
 import torch
 from torch import Tensor
 
-from kernbench.regularizers.backends.cpu import SMALL, product
-from kernbench.regularizers.cores.gram import gram
-from kernbench.regularizers.cores.kernels import ONE, Kernels, Penalty
+from kernbench.regularizers.backends.portable import Portable
+from kernbench.regularizers.cores.kernels import ONE, Evaluated, Kernels
 
 
-def srip(kernels: Kernels, iterations: int) -> Penalty:
+def srip(kernels: Kernels, iterations: int) -> Evaluated:
     """With xₐ = Aᵃv and n = 2·iterations, the value is f = ‖xₙ‖/‖xₙ₋₁‖.
 
     The gradient of ‖xₙ‖² in A is the sum of xₐx_bᵀ over a + b = 2n − 1. So the gradient of f has rank 2n,
@@ -18,13 +17,13 @@ def srip(kernels: Kernels, iterations: int) -> Penalty:
     """
     assert kernels.noise is not None
     matrix, steps, start = kernels.matrix, 2 * iterations, kernels.noise.unsqueeze(1)
-    _, count, width = matrix.shape
+    backend, (_, count, width) = kernels.backend, matrix.shape
     # The gradient is a difference of long sums. Where float64 is cheap or the sums are longer, use it.
     exact = matrix.double() if matrix.numel() < 1 << 12 or iterations > 2 else matrix
-    if count * count * width < 8 * SMALL and count <= 128 and iterations <= 2:
-        basis, images, unit = _powers_of_a(exact, start, 2 * steps), None, None
+    if count * count * width < 8 * backend.small and count <= 128 and iterations <= 2:
+        basis, images, unit = _powers_of_a(backend, exact, start, 2 * steps), None, None
     else:
-        basis, images, unit = _powers_through_k(exact, start.to(exact.dtype), 2 * steps)
+        basis, images, unit = _powers_through_k(backend, exact, start.to(exact.dtype), 2 * steps)
     norms = torch.linalg.vector_norm(basis.narrow(1, steps - 1, 2), dim=2, keepdim=True)
     before, after = norms.chunk(2, 1)
     ratio = (after / before).nan_to_num_(0.0)  # A = 0
@@ -35,15 +34,15 @@ def srip(kernels: Kernels, iterations: int) -> Penalty:
         weights = weights.nan_to_num_(0.0, 0.0, 0.0)
         left = torch.bmm(basis.mT, weights)
         if images is None:
-            return product(torch.bmm(left, basis).to(matrix.dtype), matrix)
-        return product(left, images).to(matrix.dtype)
+            return backend.product(torch.bmm(left, basis).to(matrix.dtype), matrix)
+        return backend.product(left, images).to(matrix.dtype)
 
     return (ratio if unit is None else ratio * unit).sum(dtype=matrix.dtype), gradient
 
 
-def _powers_of_a(matrix: Tensor, start: Tensor, length: int) -> Tensor:
+def _powers_of_a(backend: Portable, matrix: Tensor, start: Tensor, length: int) -> Tensor:
     """The rows xₐ (B, length, M) of a small layer, in few calls: float64 holds a few powers unscaled."""
-    a = gram(matrix).double()
+    a = backend.gram(matrix).double()
     a.diagonal(0, 1, 2).sub_(ONE)
     rows = [start.double()]
     for _ in range(length - 1):
@@ -51,15 +50,15 @@ def _powers_of_a(matrix: Tensor, start: Tensor, length: int) -> Tensor:
     return torch.cat(rows, 1)
 
 
-def _powers_through_k(matrix: Tensor, start: Tensor, length: int) -> tuple[Tensor, Tensor, Tensor]:
+def _powers_through_k(backend: Portable, matrix: Tensor, start: Tensor, length: int) -> tuple[Tensor, Tensor, Tensor]:
     """The rows xₐ/gᵃ, their products with K, and the unit g that keeps them in range. A is never formed."""
     tiny = torch.finfo(matrix.dtype).tiny
-    rows, images, growths = [start], [product(start, matrix)], []
+    rows, images, growths = [start], [backend.product(start, matrix)], []
     for _ in range(length - 1):
-        row = product(images[-1], matrix.mT).sub_(rows[-1])
+        row = backend.product(images[-1], matrix.mT).sub_(rows[-1])
         growths.append(torch.linalg.vector_norm(row, dim=2, keepdim=True).clamp_min_(tiny))
         rows.append(row.div_(growths[-1]))
-        images.append(product(row, matrix))
+        images.append(backend.product(row, matrix))
     unit = growths[length // 2 - 1]
     sizes = torch.cat([unit, *growths], 1).div_(unit).cumprod_(1)
     return torch.cat(rows, 1).mul_(sizes), torch.cat(images, 1).mul_(sizes), unit

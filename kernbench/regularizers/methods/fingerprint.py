@@ -26,7 +26,9 @@ def fingerprint(code: types.CodeType) -> str:
 
 
 def _files(path: Path) -> list[Path]:
-    return list(path.rglob("*.py")) if path.is_dir() else [path] * (path.suffix == ".py" and path.is_file())
+    if path.is_dir():
+        return list(path.rglob("*.py"))
+    return [path] if path.suffix == ".py" and path.is_file() else []
 
 
 def _imported(source: bytes) -> set[str]:

@@ -1,46 +1,70 @@
-"""What a method is: a formula with options, and perhaps a fast head."""
+"""What a method is: a penalty, a change to the model before training, an action after each step, or any of them."""
 
 import inspect
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
 from kernbench.errors import InputError, unknown
-from kernbench.regularizers.cores.kernels import Penalty
-from kernbench.regularizers.methods.options import REQUIRED, option_of
+from kernbench.regularizers.cores.kernels import Evaluated, Layout
+from kernbench.regularizers.methods.options import REQUIRED, Option, option_of
 
 # A formula that has parameters with these names is given them; they are not options.
 SUPPLIED = ("stride", "live", "noise")
 
+Options = dict[str, Any]
 
-class Method:
-    """`formula` takes one group of one layer; `head`, where there is one, takes a batch of them.
 
-    `fingerprint` stands for a plug-in's source. `on_host` marks a head that no CUDA graph can hold.
+@dataclass
+class Penalty:
+    """`formula` takes one group of one layer. `head`, where there is one, takes a batch of them.
+
+    `on_host` marks a head that no CUDA graph can hold. `for_size` fills in the options that depend on a
+    group's size (M, D), in which dilation's zeros do not count.
     """
 
-    def __init__(
-        self,
-        name: str,
-        formula: Callable[..., Tensor],
-        head: Callable[..., Penalty] | None,
-        source: str,
-        fingerprint: str | None = None,
-        on_host: bool = False,
-    ) -> None:
-        self.name, self.formula, self.head = name, formula, head
-        self.source, self.fingerprint, self.on_host = source, fingerprint, on_host
-        self.backward_seen = False  # whether a plug-in's backward pass has been seen to work
-        self.summary = (inspect.getdoc(formula) or "").partition("\n")[0]
-        parameters = list(inspect.signature(formula).parameters.values())[1:]
-        named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-        hints = typing.get_type_hints(formula, include_extras=True)
-        self.supplied = [p.name for p in named if p.name in SUPPLIED]
-        self.options = {p.name: option_of(p, hints.get(p.name)) for p in named if p.name not in SUPPLIED}
+    formula: Callable[..., Tensor]
+    head: Callable[..., Evaluated] | None = None
+    on_host: bool = False
+    for_size: Callable[[Options, tuple[int, int]], Options] | None = None
+    supplied: list[str] = field(init=False)
 
-    def resolve(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def __post_init__(self) -> None:
+        self.supplied = [parameter.name for parameter in _parameters(self.formula) if parameter.name in SUPPLIED]
+
+
+@dataclass
+class Method:
+    """The keyword arguments of its functions are its options.
+
+    `before_training` and `after_step` are given each covered layer's module; the second runs without autograd,
+    and inside the step's CUDA graph. `rules` refuses options that do not go together, or with the layers.
+    `plugin` is a digest of a plug-in's source, and None for a built-in method.
+    """
+
+    name: str
+    source: str
+    penalty: Penalty | None = None
+    before_training: Callable[..., None] | None = None
+    after_step: Callable[..., None] | None = None
+    rules: Callable[[Options, Sequence[Layout]], None] | None = None
+    plugin: str | None = None
+    parts: list[Callable[..., Any]] = field(init=False)
+    options: dict[str, Option] = field(init=False)
+
+    def __post_init__(self) -> None:
+        formula = self.penalty.formula if self.penalty else None
+        self.parts = [part for part in (formula, self.before_training, self.after_step) if part]
+        self.options = {name: option for part in self.parts for name, option in options_of(part).items()}
+
+    @property
+    def summary(self) -> str:
+        return "; ".join((inspect.getdoc(part) or "").partition("\n")[0] for part in self.parts)
+
+    def resolve(self, given: Mapping[str, Any], layouts: Sequence[Layout] = ()) -> Options:
         """Every option's checked value, with defaults filled in."""
         for name in given:
             if name not in self.options:
@@ -50,7 +74,26 @@ class Method:
             if name not in given and option.default is REQUIRED:
                 raise InputError(f"{self.name}: the option {name!r} has no default. Give it a value.")
             values[name] = option.check(given[name]) if name in given else option.default
-        angle = values.get("target_angle") if self.head else None
-        if isinstance(angle, float) and angle > 90 and values.get("antipodal", True):
-            raise InputError(f"{self.name}: lines are at most 90° apart. Lower target_angle from {angle:g}.")
+        if self.rules:
+            try:
+                self.rules(values, layouts)
+            except InputError as error:
+                raise InputError(f"{self.name}: {error}") from None
         return values
+
+    def share(self, part: Callable[..., Any], options: Options) -> Options:
+        """Those of the method's options that one of its parts takes."""
+        if len(self.parts) == 1:
+            return options
+        return {name: options[name] for name in options_of(part)}
+
+
+def options_of(function: Callable[..., Any]) -> dict[str, Option]:
+    hints = typing.get_type_hints(function, include_extras=True)
+    return {p.name: option_of(p, hints.get(p.name)) for p in _parameters(function) if p.name not in SUPPLIED}
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """The named ones after the first, which is the weight or the module."""
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    return [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]

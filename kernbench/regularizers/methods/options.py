@@ -9,18 +9,11 @@ import typing
 from typing import Annotated, Any, Literal, NamedTuple
 
 from kernbench.errors import InputError
+from kernbench.regularizers.limits import Between
 
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NAMES = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text", None: "null"}
 REQUIRED = inspect.Parameter.empty
-
-
-class Between(NamedTuple):
-    """An option's range, as `Annotated` metadata. With `above`, the low end is excluded."""
-
-    low: float
-    high: float
-    above: bool = False
 
 
 class Option(NamedTuple):

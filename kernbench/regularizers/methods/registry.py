@@ -1,25 +1,26 @@
 """The methods by name: the built-in ones, and those that users register."""
 
-from kernbench.errors import InputError, unknown
-from kernbench.regularizers import formulas
-from kernbench.regularizers.heads import angles, lengths, orthogonality, spectral
-from kernbench.regularizers.methods.method import Method
+import functools
+import importlib.metadata
+import inspect
+import re
+import traceback
+from collections.abc import Callable
+from typing import TypeVar
 
-BUILT_IN = (
-    Method("so", formulas.so, orthogonality.so, "Bae (2022), eq. 2.7"),
-    Method("dso", formulas.dso, orthogonality.dso, "Bae (2022), eq. 2.10"),
-    Method("mc", formulas.mc, orthogonality.mc, "Bae (2022), eq. 2.12"),
-    Method("srip", formulas.srip, spectral.srip, "Bansal et al. (2018); Bae (2022), eq. 2.19"),
-    Method("ocnn", formulas.ocnn, orthogonality.ocnn, "Wang et al. (2019); Bae (2022), eq. 2.20"),
-    Method("ph0", formulas.ph0, lengths.ph0, "Bae (2022), eq. 3.20", on_host=True),
-    Method("mst", formulas.mst, lengths.mst, "Bae (2022), eq. 3.22"),
-    Method("eadk", formulas.eadk, angles.eadk, "Bae (2022), eq. 4.19"),
-    Method("eadc", formulas.eadc, angles.eadc, "Bae (2022), eq. 4.23"),
-    Method("mma", formulas.mma, angles.mma, "Wang et al. (NeurIPS 2020)"),
-    Method("mhe", formulas.mhe, angles.mhe, "Liu et al. (NeurIPS 2018)"),
-)
+from torch import Tensor
+
+from kernbench.errors import InputError, unknown
+from kernbench.regularizers.methods import plugins
+from kernbench.regularizers.methods.builtin import BUILT_IN
+from kernbench.regularizers.methods.method import Method, Penalty
+
+Formula = TypeVar("Formula", bound=Callable[..., Tensor])
 
 METHODS = {method.name: method for method in BUILT_IN}
+
+# An option with one of these names could not be told from an argument of `penalty` or `Regularizer`.
+_ARGUMENTS = {"name", "model", "weight", "layers", "engine", "groups", "dilation", "generator", "seed"}
 
 
 def find(name: str) -> Method:
@@ -30,9 +31,57 @@ def find(name: str) -> Method:
     return METHODS[key]
 
 
+def find_penalty(name: str) -> tuple[Method, Penalty]:
+    method = find(name)
+    if method.penalty is None:
+        raise InputError(f"{method.name} has no penalty. Choose from: {', '.join(penalties())}.")
+    return method, method.penalty
+
+
 def everything() -> dict[str, Method]:
     """All methods, including those of installed packages."""
-    from kernbench.regularizers.methods.plugins import load_entry_points
-
     load_entry_points()
     return METHODS
+
+
+def penalties() -> dict[str, Method]:
+    """The methods that have a penalty."""
+    return {name: method for name, method in everything().items() if method.penalty}
+
+
+def register(name: str) -> Callable[[Formula], Formula]:
+    """Make `function(weight, stride, **options) -> scalar` a method called `name`.
+
+    The function is given one group of one layer, shape (M, C, *kernel), in at least float32. It also gets
+    whichever of these it names: `stride` (a tuple), `live` (M booleans, false for dead filters) and
+    `noise` (M standard normal numbers). Its other parameters become options, checked by their annotations.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][\w-]*", name):
+        raise InputError('name the method with letters, digits, "-" and "_": @kernbench.register("mine").')
+
+    def decorate(function: Formula) -> Formula:
+        key = name.lower()
+        taken = METHODS.get(key)
+        if taken and not (taken.plugin and taken.parts[0].__module__ == function.__module__):  # not a redefinition
+            raise InputError(f"the method name {key!r} is taken. Choose another.")
+        method = plugins.method_from(key, function)
+        if clash := _ARGUMENTS.intersection(method.options):
+            raise InputError(f"the option name {min(clash)!r} is a setting of kernbench. Choose another.")
+        METHODS[key] = method
+        return function
+
+    return decorate
+
+
+@functools.cache
+def load_entry_points() -> None:
+    """An entry point names a module that registers methods, or a function to register under its name."""
+    for entry in importlib.metadata.entry_points(group="kernbench.methods"):
+        try:
+            loaded = entry.load()
+            registered = [inspect.unwrap(part) for method in METHODS.values() for part in method.parts]
+            if callable(loaded) and inspect.unwrap(loaded) not in registered:
+                register(entry.name)(loaded)
+        except Exception as error:
+            where = plugins.locate(error, traceback.extract_tb(error.__traceback__)[-1].filename)
+            raise InputError(f"the installed plug-in {entry.value} failed to load: {where}") from error

@@ -1,0 +1,74 @@
+"""A suite's variants against the methods that they name."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kernbench.errors import InputError, unknown
+from kernbench.regularizers.methods import registry
+from kernbench.regularizers.methods.method import Method
+from kernbench.runs.settings import WRITTEN
+from kernbench.suite import recipe, schema
+from kernbench.suite.expansion import Suite, Variant
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def blaming(where: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def method_of(suite: Suite, variant: Variant) -> Method:
+    if variant.method not in registry.everything():
+        problem = unknown("method", variant.method, registry.METHODS)
+        where = suite.where("methods", variant.entry)
+        raise InputError(f"{where}: {problem} A label of your own needs `method:` beside it.")
+    return registry.METHODS[variant.method]
+
+
+def idle_settings(method: Method) -> dict[str, Any]:
+    """The settings that the method has no use for, with the values that they then take."""
+    has = {"run": True, "method": True, "layers": bool(method.parts), "penalty": method.penalty is not None}
+    return {name: key.idle for name, key in WRITTEN.items() if not has[key.owner]}
+
+
+def settle(suite: Suite, variant: Variant, precisions: Sequence[str]) -> dict[str, Any]:
+    """All of a run's settings but its data, model and seed. `precisions[0]` is what auto means."""
+    method, entry = method_of(suite, variant), ("methods", variant.entry)
+    idle = idle_settings(method)
+    if useless := sorted(variant.written & idle.keys()):
+        raise InputError(f"{suite.where(*entry, useless[0])}: {method.name} has no penalty. Remove it.")
+    options = _options(suite, variant, method)
+    precision = precisions[0] if variant.settings["precision"] == "auto" else variant.settings["precision"]
+    if precision not in precisions:
+        raise InputError(f"{suite.where('precision')}: this device has no {precision}. Use {' or '.join(precisions)}.")
+    written = ("coefficient",) in suite.origins or "coefficient" in variant.written
+    if method.penalty and not written and recipe.published_coefficient(method.name) is None:
+        log.warning(
+            "%s: no coefficient is given or published, so it starts from %g. `kernbench tune` searches for one.",
+            variant.label,
+            WRITTEN["coefficient"].unwritten[0],
+        )
+    own = {"method": method.name, "options": options, "plugin": method.plugin, "precision": precision}
+    return variant.settings | idle | own
+
+
+def _options(suite: Suite, variant: Variant, method: Method) -> dict[str, Any]:
+    entry = ("methods", variant.entry)
+    if clash := sorted(method.options.keys() & schema.Entry.model_fields.keys()):
+        raise InputError(f"{method.source}: the option name {clash[0]!r} is a setting of kernbench. Choose another.")
+    for name, value in variant.options.items():
+        with blaming(suite.where(*entry, name)):
+            if name not in method.options:
+                choices = [*method.options, *schema.Entry.model_fields]
+                raise InputError(f"{method.name} has no such option: {unknown('key', name, choices)}")
+            method.options[name].check(value)
+    with blaming(suite.where(*entry)):
+        resolved = method.resolve(variant.options)
+    # A plug-in's other defaults need not fit in JSON, and its source already stands for them.
+    return {k: v for k, v in resolved.items() if k in variant.options or isinstance(v, int | float | str)}

@@ -1,0 +1,24 @@
+"""The limits that both engines keep: on options, on what counts as a filter, and on cosines."""
+
+from typing import NamedTuple
+
+import torch
+
+# A filter is dead when its norm is at most this share of its layer's largest.
+DEAD = 1e-4
+
+# mhe counts rows closer than this as this far apart, which keeps duplicates finite.
+MHE_FLOOR = 1e-3
+
+
+class Between(NamedTuple):
+    """An option's range, as `Annotated` metadata. With `above`, the low end is excluded."""
+
+    low: float
+    high: float
+    above: bool = False
+
+
+def cosine_limit(dtype: torch.dtype) -> float:
+    """Cosines are held within this, where arccos has a finite slope: 5e-4 rad in float32, 1e-7 in float64."""
+    return 1 - max(torch.finfo(dtype).eps, 5e-15)

@@ -1,0 +1,59 @@
+"""The built-in methods, each with its own rules."""
+
+from collections.abc import Sequence
+
+from kernbench.errors import InputError
+from kernbench.regularizers import formulas
+from kernbench.regularizers.cores.kernels import Layout
+from kernbench.regularizers.heads import angles, lengths, orthogonality, spectral
+from kernbench.regularizers.methods.method import Method, Options, Penalty
+from kernbench.regularizers.names import BASE
+from kernbench.regularizers.target import reachable_angle
+
+
+def _columns_need_stride_1(options: Options, layouts: Sequence[Layout]) -> None:
+    if options["side"] == "columns" and any(max(layout.stride) > 1 for layout in layouts):
+        raise InputError("side 'columns' is defined at stride 1 only. Use 'rows' for strided layers.")
+
+
+def _lines_part_by_90_degrees(options: Options, layouts: Sequence[Layout]) -> None:
+    angle = options["target_angle"]
+    if angle != "auto" and angle > 90 and options.get("antipodal", True):
+        raise InputError(f"lines are at most 90° apart. Lower target_angle from {angle:g}.")
+
+
+def _auto_target(options: Options, size: tuple[int, int]) -> Options:
+    if options["target_angle"] != "auto":
+        return options
+    return options | {"target_angle": reachable_angle(*size, options.get("antipodal", True))}
+
+
+BUILT_IN = (
+    Method(BASE, "plain training"),
+    Method("so", "Bae (2022), eq. 2.7", Penalty(formulas.so, orthogonality.so)),
+    Method("dso", "Bae (2022), eq. 2.10", Penalty(formulas.dso, orthogonality.dso)),
+    Method("mc", "Bae (2022), eq. 2.12", Penalty(formulas.mc, orthogonality.mc)),
+    Method("srip", "Bansal et al. (2018); Bae (2022), eq. 2.19", Penalty(formulas.srip, spectral.srip)),
+    Method(
+        "ocnn",
+        "Wang et al. (2019); Bae (2022), eq. 2.20",
+        Penalty(formulas.ocnn, orthogonality.ocnn),
+        rules=_columns_need_stride_1,
+    ),
+    Method("ph0", "Bae (2022), eq. 3.20", Penalty(formulas.ph0, lengths.ph0, on_host=True)),
+    Method("mst", "Bae (2022), eq. 3.22", Penalty(formulas.mst, lengths.mst)),
+    Method(
+        "eadk",
+        "Bae (2022), eq. 4.19",
+        Penalty(formulas.eadk, angles.eadk, for_size=_auto_target),
+        rules=_lines_part_by_90_degrees,
+    ),
+    Method(
+        "eadc",
+        "Bae (2022), eq. 4.23",
+        Penalty(formulas.eadc, angles.eadc, for_size=_auto_target),
+        rules=_lines_part_by_90_degrees,
+    ),
+    Method("mma", "Wang et al. (NeurIPS 2020)", Penalty(formulas.mma, angles.mma)),
+    Method("mhe", "Liu et al. (NeurIPS 2018)", Penalty(formulas.mhe, angles.mhe)),
+)
