@@ -20,10 +20,11 @@ from torchvision import transforms
 from kernbench.data.augment import DeviceImages, channel_statistics
 from kernbench.data.synthetic import random_images
 from kernbench.hardware import runtime
+from kernbench.hardware.streams import synchronize
 from kernbench.regularizers.treatment import Choice
 from kernbench.training import models, optimizers
-from kernbench.training.replay import Stepper
 from kernbench.training.step import Rates, Step
+from kernbench.training.stepper import Stepper
 
 BATCH = 256
 _epoch = None
@@ -94,7 +95,7 @@ def _set_up(loop, model, count, device, workers):
 def _seconds(device):
     start = time.perf_counter()
     _epoch()
-    runtime.synchronize(device)
+    synchronize(device)
     return time.perf_counter() - start
 
 

@@ -1,5 +1,6 @@
 """How far the fast engine is from the float64 reference."""
 
+import math
 from typing import Any
 
 import torch
@@ -32,3 +33,12 @@ def engine_errors(name: str, weight: Tensor, **arguments: Any) -> tuple[float, f
     fast = value_and_gradient(name, weight, **arguments)
     exact = value_and_gradient(name, weight.double(), engine="reference", **arguments)
     return relative_error(fast[0], exact[0]), relative_error(fast[1], exact[1])
+
+
+def close_pair(weight: Tensor, degrees: float) -> Tensor:
+    """The weight with its second filter turned to that angle from its first, and as long."""
+    first, second = weight[:2].flatten(1).double()
+    across = second - first * (first @ second) / (first @ first)
+    angle = math.radians(degrees)
+    turned = math.cos(angle) * first + math.sin(angle) * across * first.norm() / across.norm()
+    return torch.cat([weight[:1], turned.to(weight.dtype).view_as(weight[:1]), weight[2:]])

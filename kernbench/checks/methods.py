@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernbench.checks.agreement import TOLERANCE, engine_errors, relative_error, value_and_gradient
+from kernbench.checks.agreement import TOLERANCE, close_pair, engine_errors, relative_error, value_and_gradient
 from kernbench.checks.outcome import outcome
 from kernbench.checks.row import Checked
 from kernbench.regularizers.api import penalty
@@ -53,6 +53,11 @@ def check_degenerate(name: str, weight: Tensor) -> Iterator[Checked]:
             return float(sum((~result.isfinite()).sum() for result in value_and_gradient(name, degenerate)))
 
         yield outcome("finite", name, case, 0, not_finite)
+
+
+def check_close_pair(name: str, weight: Tensor) -> Checked:
+    close = close_pair(weight, 0.1)
+    return outcome("fast = reference", name, "two filters 0.1° apart", 1e-3, lambda: max(engine_errors(name, close)))
 
 
 def check_identities(names: list[str], weight: Tensor, shape: str) -> Iterator[Checked]:

@@ -1,9 +1,10 @@
 """What a result says of the machine behind it. No torch."""
 
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 HARDWARE = ("device", "processor", "threads", "precision")  # times compare only where these agree
+COMPILED, TAKEN = "the compiled network", "taken"  # a route, and what is recorded of one in use
 
 
 class Environment(TypedDict):
@@ -12,7 +13,9 @@ class Environment(TypedDict):
     threads: int
     precision: str
     versions: dict[str, str | None]
+    routes: NotRequired[dict[str, str]]  # for each fast route that was tried, `TAKEN` or why not
 
 
 def hardware_of(environment: Mapping[str, Any]) -> tuple[Any, ...]:
-    return tuple(environment[key] for key in HARDWARE)
+    """Epoch times compare only where this is equal."""
+    return *(environment[key] for key in HARDWARE), environment.get("routes", {}).get(COMPILED) == TAKEN

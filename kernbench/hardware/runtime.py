@@ -49,18 +49,13 @@ def prepare(device: torch.device, precision: str) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
-        mode = "tf32" if precision == "tf32" else "ieee"
-        torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = mode  # type: ignore[attr-defined]
+        # Other libraries read these two, which raises once `fp32_precision` has been set in their place.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
     elif platform.libc_ver()[0] == "glibc":
         # Keep freed memory. By default each large activation is mapped afresh, and faulted in page by page.
         libc, trim_threshold, mmap_max = ctypes.CDLL(None), -1, -4
         libc.mallopt(trim_threshold, -1)
         libc.mallopt(mmap_max, 0)
-
-
-def synchronize(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
 
 
 def processor(device: torch.device) -> str:

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from kernbench.errors import InputError, RunError, unknown
+from kernbench.hardware import streams
 from kernbench.regularizers.cores.kernels import Layout
 from kernbench.regularizers.engines.compiled import compiled_sum
-from kernbench.regularizers.engines.fast import fast_sum
+from kernbench.regularizers.engines.fast import Compute, fast_sum
 from kernbench.regularizers.engines.reference import reference_sum
+from kernbench.regularizers.engines.replayed import Replayed
 from kernbench.regularizers.engines.task import Task
 from kernbench.regularizers.layers import Selector, select
 from kernbench.regularizers.methods.method import Penalty
@@ -78,6 +80,7 @@ class Regularizer:
         (self.method, self.penalty), self.engine = find_penalty(name), engine
         self.layers, self.skipped = select(model, layers)
         self.generator = torch.Generator().manual_seed(seed)
+        self.replayed: Replayed | None = Replayed()
         self._layouts = [layer.layout for layer in self.layers]
         self._filters = sum(len(layer.module.weight) for layer in self.layers)
         self.options = self.method.share(self.penalty.formula, self.method.resolve(options, self._layouts))
@@ -87,7 +90,20 @@ class Regularizer:
         weights = [layer.module.weight for layer in self.layers]
         if noise is None and "noise" in self.penalty.supplied:
             noise = self.draw()
-        return _evaluate(self.method.name, Task(self.penalty, self.options, self._layouts, noise), self.engine, weights)
+        return _evaluate(
+            self.method.name,
+            Task(self.penalty, self.options, self._layouts, noise),
+            self.engine,
+            weights,
+            self._compute(weights),
+        )
+
+    def _compute(self, weights: list[Tensor]) -> Compute | None:
+        """On one GPU and outside any other graph, a penalty on plain parameters replays a graph of its own."""
+        device = weights[0].device
+        if device.type != "cuda" or torch.compiler.is_compiling() or self.penalty.on_host or streams.capturing(device):
+            return None
+        return self.replayed if all(type(w) is nn.Parameter and w.device == device for w in weights) else None
 
     def draw(self) -> Tensor | None:
         """The random numbers for one call, or None if the method uses none."""
@@ -102,12 +118,12 @@ class Regularizer:
         return "\n".join(lines + [f"  skips {name}: {reason}" for name, reason in self.skipped.items()])
 
 
-def _evaluate(name: str, task: Task, engine: str, weights: list[Tensor]) -> Tensor:
+def _evaluate(name: str, task: Task, engine: str, weights: list[Tensor], compute: Compute | None = None) -> Tensor:
     if engine == "reference" or task.penalty.head is None:
         return reference_sum(task, weights)
     if torch.compiler.is_compiling():
         return compiled_sum(name, task, weights)
-    return fast_sum(task, weights)
+    return fast_sum(task, weights, compute)
 
 
 def _check_engine(engine: str) -> None:
@@ -127,7 +143,7 @@ def _per_axis(name: str, value: int | Sequence[int], axes: int) -> tuple[int, ..
 def _draw(term: Penalty, count: int, generator: torch.Generator, device: torch.device) -> Tensor | None:
     if "noise" not in term.supplied:
         return None
-    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+    if streams.capturing(device):
         raise RunError("a CUDA graph would replay one draw for ever. Call regularizer(noise): see its docs.")
     noise = torch.randn(count, generator=generator, device=generator.device, dtype=torch.float32)
     return noise.to(device, non_blocking=device.type != "cpu")

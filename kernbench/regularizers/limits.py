@@ -3,12 +3,16 @@
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 # A filter is dead when its norm is at most this share of its layer's largest.
 DEAD = 1e-4
 
 # mhe counts rows closer than this as this far apart, which keeps duplicates finite.
 MHE_FLOOR = 1e-3
+
+# An angle θ taken from a cosine has relative error ε/θ². Up to here that is within 1e-4 in float32.
+RESOLVED = 0.995
 
 
 class Between(NamedTuple):
@@ -17,6 +21,12 @@ class Between(NamedTuple):
     low: float
     high: float
     above: bool = False
+
+
+def live_filters(squares: Tensor, filters: int) -> Tensor:
+    """Which filters have a direction, given their squared norms. They come in layers of `filters`."""
+    layers = squares.reshape(-1, filters)
+    return (layers > DEAD**2 * layers.amax(1, keepdim=True)).view(squares.shape)
 
 
 def cosine_limit(dtype: torch.dtype) -> float:

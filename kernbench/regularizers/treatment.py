@@ -43,6 +43,7 @@ class Treatment:
             self.regularizer = Regularizer(
                 model, method.name, layers=choice.layers, engine=choice.engine, **choice.options
             )
+            self.regularizer.replayed = None  # the whole step is captured instead
 
     @torch.no_grad()
     def after_step(self) -> None:

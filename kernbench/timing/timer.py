@@ -12,7 +12,7 @@ import torch
 
 from kernbench.errors import describe
 from kernbench.hardware import memory
-from kernbench.hardware.runtime import synchronize
+from kernbench.hardware.streams import synchronize
 
 LEAST_ROUNDS = 6  # with fewer, not even the whole range is a 95% interval for the median
 _MOST_ROUNDS, _PRECISE_AFTER, _PRECISE = 1000, 20, 0.02

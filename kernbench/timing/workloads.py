@@ -22,8 +22,8 @@ from kernbench.runs.names import AUGMENTATIONS
 from kernbench.timing.rows import Subject, Timed
 from kernbench.timing.timer import Case, Estimate, estimate, interleave, ratio
 from kernbench.training import models, optimizers
-from kernbench.training.replay import Stepper
 from kernbench.training.step import Rates, Step
+from kernbench.training.stepper import Stepper
 
 Pick = tuple[str, str]  # a method and an engine
 _SAMPLED_LAYER = "layer3.0.conv2"  # every model has it

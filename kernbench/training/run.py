@@ -17,6 +17,7 @@ from kernbench.data.augment import DeviceImages, channel_statistics
 from kernbench.errors import RunError
 from kernbench.geometry.redundancy import summarise
 from kernbench.hardware import runtime
+from kernbench.hardware.streams import synchronize
 from kernbench.regularizers.layers import select
 from kernbench.regularizers.methods import plugins
 from kernbench.regularizers.methods.registry import find
@@ -27,8 +28,8 @@ from kernbench.runs.record import Epoch, Record
 from kernbench.runs.schedule import value_at
 from kernbench.runs.settings import Settings
 from kernbench.training import checkpoint, evaluation, models, optimizers
-from kernbench.training.replay import Stepper
 from kernbench.training.step import Rates, Step
+from kernbench.training.stepper import Stepper
 
 log = logging.getLogger(__name__)
 
@@ -77,8 +78,6 @@ def train(job: Job, device_name: str, advance: Callable[[float], None]) -> None:
         step.load(saved[0])
         record = saved[1]
         log.info("%s: resuming after epoch %d", job, len(record.epochs))
-    if (environment := runtime.environment(device, settings.precision)) not in record.environments:
-        record.environments.append(environment)
     record.state = "running"
     store.save(folder, record)
 
@@ -86,6 +85,10 @@ def train(job: Job, device_name: str, advance: Callable[[float], None]) -> None:
     for epoch in range(len(record.epochs), settings.epochs):
         metrics = _epoch(run, settings, epoch, advance)
         record.epochs.append(metrics)
+        environment = runtime.environment(device, settings.precision)
+        environment["routes"] = run.stepper.routes
+        if environment not in record.environments:
+            record.environments.append(environment)
         record.eager = record.eager or run.stepper.eager_reason
         summary = "loss {loss:.4g}, top-1 {top1:.2f}%, {seconds:.2f} s".format(**metrics)
         log.info("%s: epoch %d/%d, %s", job, epoch + 1, settings.epochs, summary, extra={"progress": True})
@@ -118,7 +121,7 @@ def _epoch(run: Prepared, settings: Settings, epoch: int, advance: Callable[[flo
         seed_global(derive(settings.seed, "plug-in", epoch))
     step.totals.zero_()
 
-    runtime.synchronize(step.device)
+    synchronize(step.device)
     start = time.perf_counter()
     try:
         for done, batch in enumerate(batches, 1):
@@ -127,7 +130,7 @@ def _epoch(run: Prepared, settings: Settings, epoch: int, advance: Callable[[flo
     except (RuntimeError, ValueError):
         if _finite(step):  # otherwise a penalty choked on diverged weights, which the caller will see
             raise
-    runtime.synchronize(step.device)
+    synchronize(step.device)
     seconds += time.perf_counter() - start
     loss, penalty = (step.totals / len(run.train)).tolist()
     top1, top5 = evaluation.accuracy(step, run.test, settings.batch_size)

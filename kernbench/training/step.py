@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
+from kernbench.hardware.streams import Fork
 from kernbench.regularizers.api import Regularizer
 from kernbench.regularizers.treatment import Choice, Treatment
 from kernbench.training import optimizers
@@ -27,11 +28,25 @@ class Rates(NamedTuple):
     coefficient: float
 
 
+def logits(model: nn.Module, precision: str, x: Tensor) -> Tensor:
+    with torch.autocast(x.device.type, torch.bfloat16, precision == "bf16", cache_enabled=False):
+        return model(x).float()
+
+
+def network_loss(source: Source, model: nn.Module, precision: str, batch: Batch) -> Tensor:
+    x, y = source.take(batch)
+    return nn.functional.cross_entropy(logits(model, precision, x), y)
+
+
+Loss = Callable[[Source, nn.Module, str, Batch], Tensor]
+
+
 class Step:
     """`totals` accumulates the loss and the penalty, each times the number of images.
 
     The learning rate and the coefficient are tensors on the device, so a captured step follows them.
     torch.optim takes weight decay only as a number, so that is among the step's `constants`.
+    `compiled` has, by batch size, what to call in place of `network_loss`.
     """
 
     def __init__(
@@ -47,6 +62,9 @@ class Step:
         self.treatment = Treatment(self.model, choice)
         self.regularizer = self.treatment.regularizer
         self.model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.compiled: dict[int, Loss] = {}
+        covered = nn.ModuleList(layer.module for layer in self.regularizer.layers) if self.regularizer else nn.Module()
+        self._penalised = [parameter for parameter in covered.parameters() if parameter.requires_grad]
         self.totals = torch.zeros(2, device=self.device)
         self.lr, self.coefficient = (torch.zeros((), device=self.device) for _ in range(2))
         self.optimizer = make_optimizer(self.model)
@@ -74,22 +92,24 @@ class Step:
         """The penalty's random numbers for one step, if it uses any."""
         return self.active.draw() if self.active else None
 
-    def __call__(self, batch: Batch, noise: Tensor | None) -> None:
-        x, y = self.source.take(batch)
-        loss = nn.functional.cross_entropy(self.logits(x), y)
-        self.totals[0].add_(loss.detach(), alpha=len(y))
-        if self.active:
-            penalty = self.active(noise)
-            self.totals[1].add_(penalty.detach(), alpha=len(y))
-            loss = loss + self.coefficient * penalty
-        loss.backward()
+    def __call__(self, batch: Batch, noise: Tensor | None, overlap: bool = False) -> None:
+        """A penalty reads only the weights. With `overlap`, it runs on a stream of its own beside the network."""
+        size, regularizer = len(batch[0]), self.active
+        with Fork("penalty", self.device, overlap) as fork:
+            if regularizer:
+                with fork.branch():
+                    penalty = regularizer(noise)
+                    pushes = torch.autograd.grad(penalty, self._penalised, self.coefficient, allow_unused=True)
+                    penalty = penalty.detach()  # or the network's gradients would accumulate on this stream
+            loss = self.compiled.get(size, network_loss)(self.source, self.model, self.precision, batch)
+            self.totals[0].add_(loss.detach(), alpha=size)
+            loss.backward()
+        if regularizer:
+            self.totals[1].add_(penalty, alpha=size)
+            _add_gradients(self._penalised, pushes)
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.treatment.after_step()
-
-    def logits(self, x: Tensor) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16", cache_enabled=False):
-            return self.model(x).float()
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that a step changes; these are the tensors themselves, not copies."""
@@ -101,3 +121,16 @@ class Step:
         for name, tensor in self.state().items():
             tensor.copy_(state[name])
         self.optimizer.zero_grad()
+
+
+def _add_gradients(parameters: Sequence[Tensor], pushes: Sequence[Tensor | None]) -> None:
+    """In one launch."""
+    gradients, additions = [], []
+    for parameter, push in zip(parameters, pushes, strict=True):
+        if parameter.grad is None:
+            parameter.grad = push
+        elif push is not None:
+            gradients.append(parameter.grad)
+            additions.append(push)
+    if gradients:
+        torch._foreach_add_(gradients, additions)

@@ -87,8 +87,10 @@ def test_refusals(cli, command, message):
 
 def test_check_passes(cli):
     rows = cli("check --shapes 12x5,20x1x2x1 --stride 2 --format json").rows
-    assert {row["method"] for row in rows} == set(NAMES) and all(row["error"] <= row["tolerance"] for row in rows)
-    assert {"Boruvka = networkx", "ripser's bars = tree edges", "dso = 2 so + D - M"} < {row["check"] for row in rows}
+    assert {row["method"] for row in rows} == {*NAMES, "all"} and all(row["error"] <= row["tolerance"] for row in rows)
+    assert {"Boruvka = networkx", "fast route = portable", "ripser's bars = tree edges", "dso = 2 so + D - M"} < {
+        row["check"] for row in rows
+    }
 
 
 def test_check_fails_a_planted_wrong_head(cli, monkeypatch):

@@ -6,8 +6,8 @@ import torch
 import kernbench
 from kernbench.checks.agreement import relative_error, value_and_gradient
 from kernbench.hardware import runtime
-from kernbench.training.replay import Stepper
 from kernbench.training.step import Rates
+from kernbench.training.stepper import Stepper
 from tests.helpers import ON_DEVICE, VARIANTS, small_step, weight
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

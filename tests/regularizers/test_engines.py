@@ -95,6 +95,22 @@ def test_a_model_is_the_sum_of_its_layers_also_when_batched(name):
     assert max(map(relative_error, *results)) < 1e-4
 
 
+@pytest.mark.parametrize(("name", "options"), VARIANTS, ids=str)
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_a_layer_that_doubles_the_width_shares_a_batch_unharmed(name, options, memory_format):
+    torch.manual_seed(0)
+    convs = [
+        torch.nn.Conv2d(c, 24, 2, stride=s, groups=g) for c, s, g in [(12, 2, 1), (24, 1, 1), (12, 1, 1), (24, 1, 2)]
+    ]
+    model = torch.nn.Sequential(*convs, torch.nn.Conv2d(48, 24, 2, groups=2)).to(memory_format=memory_format)
+    weights, results = [layer.weight for layer in model], []
+    for engine in ENGINES:
+        value = kernbench.Regularizer(model, name, layers="*", engine=engine, **options)()
+        results.append([value.detach(), *torch.autograd.grad(value, weights)])
+    assert max(map(relative_error, *results)) < 1e-4
+    assert [gradient.stride() for gradient in results[0][1:]] == [weight.stride() for weight in weights]
+
+
 @pytest.mark.parametrize("name", ["ocnn", "eadc"])
 def test_a_gradient_is_not_overwritten_by_the_next_call(name):
     first = value_and_gradient(name, weight(128, 64, 3, 3))[1]

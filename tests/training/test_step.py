@@ -7,13 +7,19 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import kernbench
+from kernbench.hardware import trials
 from kernbench.regularizers.treatment import Choice
 from kernbench.training import optimizers
-from kernbench.training.replay import Stepper
 from kernbench.training.step import Rates, Step
+from kernbench.training.stepper import Stepper
 from tests.helpers import ON_DEVICE, small_step
 
 SCHEDULE = [Rates(0.05, 1e-8, 0.2), Rates(0.05, 5e-4, 1e-3), Rates(0.01, 5e-4, 0)]
+
+
+@pytest.fixture(autouse=True)
+def _untimed(monkeypatch):
+    monkeypatch.setattr(trials, "_milliseconds", lambda action, device: 1.0)
 
 
 def traced(function):
@@ -80,8 +86,9 @@ def test_the_whole_step_needs_nothing_from_the_device(name, monkeypatch):
     assert all(tensor.is_meta for tensor in step.state().values())
 
 
-@pytest.mark.parametrize(("name", "captures"), [("base", 2), ("srip", 3)])
-def test_replays_equal_eager_steps_across_schedule_changes_and_a_short_batch(name, captures):
+@pytest.mark.parametrize(("name", "checks"), [("base", 2 * 2), ("srip", 3 * 2 + 1)])
+def test_replays_equal_eager_steps_across_schedule_changes_and_a_short_batch(name, checks):
+    """A graph for each batch size and stage, unless only the rate changed. The first penalty is captured twice."""
     replays = []
 
     def capture(function):
@@ -90,7 +97,7 @@ def test_replays_equal_eager_steps_across_schedule_changes_and_a_short_batch(nam
 
     graphed, eager = train(*small_step(name), capture), train(*small_step(name))
     assert graphed.eager_reason is None
-    assert len(replays) == 2 * captures + 3 * len(SCHEDULE)  # a check for each batch size, and three steps a stage
+    assert len(replays) == checks + 3 * len(SCHEDULE)  # three steps a stage
     torch.testing.assert_close(graphed.step.state(), eager.step.state(), rtol=0, atol=0)
 
 
@@ -104,7 +111,7 @@ def test_rates_that_change_every_step_need_no_new_graph():
         stepper(batch)
         eager.set_rates(rates)
         eager(batch, None)
-    assert stepper.eager_reason is None and len(captures) == 2  # one for each batch size
+    assert stepper.eager_reason is None and len(captures) == 3  # one for each batch size, and the trial of overlap
     torch.testing.assert_close(step.state(), eager.state(), rtol=0, atol=0)
 
 
@@ -157,6 +164,13 @@ def test_any_source_and_any_model():
         stepper(batch)
     x, y = Points().take(batch)
     assert stepper.eager_reason is None and (step.model(x).argmax(1) == y).float().mean() > 0.95
+
+
+def test_a_graph_that_is_wrong_with_overlap_is_captured_without(caplog):
+    turns = iter(range(100))
+    stepper = train(*small_step("so"), lambda function: (lambda: None) if next(turns) == 1 else traced(function))
+    assert stepper.eager_reason is None and "differed" in stepper.routes["overlap"] and len(caplog.records) == 1
+    torch.testing.assert_close(stepper.step.state(), train(*small_step("so")).step.state(), rtol=0, atol=0)
 
 
 def failing(function):

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from kernbench.regularizers.backends.portable import Portable
+from kernbench.regularizers.backends.portable import SMALL, Edges, Portable
 from kernbench.regularizers.backends.scratch import kept_buffer
+from kernbench.regularizers.limits import RESOLVED
 
 # torch sends float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it on
 # every make, but costs more per call and takes one matrix at a time.
@@ -16,10 +17,15 @@ _PIECE = 21_872  # columns; no power of two, whose rows would compete for the sa
 _BLOCK = 128  # rows in a strip of a Gram matrix
 _BATCH_BELOW = 1 << 17  # entries; copying a larger weight costs more than batching saves
 
+_LONGEST_DOT = 21_872
+
+
+class NeedsDouble(Exception):
+    """Two filters are too close for a float32 Gram matrix to resolve the gap between them."""
+
 
 class Cpu(Portable):
-    name = "cpu"
-    can_look = True
+    on_host = True
 
     def worth_batching(self, weight: Tensor) -> bool:
         return weight.numel() < _BATCH_BELOW
@@ -54,30 +60,61 @@ class Cpu(Portable):
             result[:, start:stop, stop:] = strip[:, _BLOCK:].mT
         return result
 
-    def mix(self, weights: Tensor, rows: Tensor, out: Tensor) -> Tensor:
-        """In pieces that stay in the cache."""
-        if rows.shape[1] < _PIECE or not _suits_onednn(rows):
-            return super().mix(weights, rows, out)
-        for piece, result in zip(rows.split(_PIECE, 1), out.split(_PIECE, 1), strict=True):
-            result.copy_(_onednn(weights, piece if piece.stride(0) == 1 else piece.contiguous()))
-        return out
+    def sum_squares(self, entries: Tensor, weight: float = 1, total: Tensor | None = None) -> Tensor:
+        """One long sum would lose digits here, so a large tensor is summed by rows."""
+        if entries.numel() > _LONGEST_DOT:
+            norms = torch.linalg.vector_norm(entries, dim=-1)
+            found = norms.mul_(norms).sum()
+        else:
+            flat = entries.view(-1)
+            found = torch.dot(flat, flat)
+        if total is not None:
+            return total.add_(found, alpha=weight)
+        return found if weight == 1 else found.mul_(weight)
 
-    def transpose(self, matrices: Tensor, out: Tensor) -> Tensor:
-        """torch's channel shuffle does this four times as fast as its general copy."""
-        _, rows, columns = matrices.shape
-        if rows * columns < 1 << 12:
-            return super().transpose(matrices, out)
-        step = max(2, (1 << 18) // (rows * columns))  # results this small are made in pages already touched
-        for piece, result in zip(matrices.split(step), out.split(step), strict=True):
-            pixels = piece.view(1, len(piece), 1, -1).permute(0, 3, 1, 2)
-            result.copy_(torch.channel_shuffle(pixels, rows).permute(0, 2, 3, 1).reshape(result.shape))
-        return out
+    def to_cosines(self, stack: Tensor, squares: Tensor, matrix: Tensor, filters: int) -> tuple[Tensor, Tensor]:
+        if stack.dtype != torch.float32:
+            return super().to_cosines(stack, squares, matrix, filters)
+        inverse = self._normalise(stack, squares, filters)
+        low, high = torch.aminmax(stack)
+        if max(-low.item(), high.item()) > RESOLVED:
+            raise NeedsDouble
+        return inverse, self._cosecants(stack)
 
     def spanning_tree(self, gram: Tensor, antipodal: bool) -> tuple[Tensor, Tensor]:
         from kernbench.regularizers.backends.prim import prim
 
         parents = torch.from_numpy(prim(gram.numpy(), antipodal))
         return torch.arange(parents.shape[1]).expand_as(parents), parents
+
+    def edge_lengths(self, edges: Edges, matrix: Tensor, gram: Tensor) -> Tensor:
+        first, second, sign = edges
+        squares, entries = gram.diagonal(0, 1, 2), torch.add(second, first, alpha=gram.shape[1])
+        sums = squares.gather(1, first) + squares.gather(1, second)
+        squared = torch.addcmul(sums, sign, gram.flatten(1).gather(1, entries), value=-2)
+        if gram.dtype == torch.float32 and ((squared < (1 - RESOLVED) * sums) & (first != second)).any():
+            raise NeedsDouble
+        return squared.mul_(squared > 4 * torch.finfo(gram.dtype).eps * sums).abs_().sqrt_()  # less is rounding
+
+    def along_edges(self, edges: Edges, matrix: Tensor, pushes: Tensor, own: Tensor) -> Tensor:
+        """A sparse matrix times K."""
+        (i, j, sign), (batch, count, width) = edges, matrix.shape
+        own, across = own.scatter_add_(1, i, -pushes).scatter_add_(1, j, -pushes), pushes * sign
+        if count * count * width < SMALL:
+            half = matrix.new_zeros(batch, count, count)
+            half.view(batch, -1).scatter_add_(1, torch.add(j, i, alpha=count), across)
+            return self.product(torch.diag_embed(own).add_(half).add_(half.mT), matrix)
+        everyone = torch.arange(batch * count)
+        index = everyone.view(batch, count)
+        a, b = i + index[:, :1], j + index[:, :1]
+        rows, order = torch.cat([index, a, b], 1).view(-1).sort(stable=True)
+        return torch.nn.functional.embedding_bag(
+            torch.cat([index, b, a], 1).view(-1)[order],
+            matrix.view(-1, width),
+            torch.searchsorted(rows, everyone),
+            mode="sum",
+            per_sample_weights=torch.cat([own, across, across], 1).view(-1)[order],
+        ).view_as(matrix)
 
 
 def _suits_onednn(left: Tensor) -> bool:

@@ -20,13 +20,13 @@ class Gram:
         self.products = self.backend.gram(matrix.mT if self.transposed else matrix)
         self.diagonal = self.products.diagonal(0, 1, 2)
 
-    def sum_squares(self, entries: Tensor) -> Tensor:
-        """The sum of the squared entries over the whole batch."""
-        return self.backend.sum_squares(entries)
+    def sum_squares(self, entries: Tensor, weight: float = 1, total: Tensor | None = None) -> Tensor:
+        """As the backend's, over the whole batch."""
+        return self.backend.sum_squares(entries, weight, total)
 
-    def row_sums(self, entries: Tensor) -> Tensor:
-        """For each filter (B, M), the sum of the entries that pair it with any other."""
-        return entries.sum(2)
+    def sums(self, entries: Tensor) -> Tensor:
+        """The sum of the entries for each matrix of the batch."""
+        return entries.sum((1, 2))
 
     def pull(self, slopes: Tensor, scale: float) -> Tensor:
         """The gradient in K of a function whose symmetric gradient in `products` is `scale * slopes`."""

@@ -1,14 +1,13 @@
-"""A batch of equally shaped weights, read as kernel matrices."""
+"""A batch of like weights, read as kernel matrices."""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from kernbench.regularizers.backends.portable import Portable
-from kernbench.regularizers.limits import DEAD
 
 # torch wraps a Python number anew for each operation, which small layers feel.
 ONE = torch.ones((), device="cpu")
@@ -26,28 +25,28 @@ class Layout(NamedTuple):
     groups: int
 
 
-class NeedsDouble(Exception):
-    """Two filters are too close for a float32 Gram matrix to resolve the gap between them."""
-
-
 class Kernels:
     """Weights of one shape, layout and memory format.
 
     `matrix` is (B, M, D): one kernel matrix for each group of each weight. Its columns are in memory
     order, so a lone weight is not copied. `noise` is (B, M) standard normal, for methods that use it.
+
+    For a head that sees only the filters' inner products, the weights may differ in stride and in channels.
+    Narrower ones are then filled up with zeros, and `shape` is that of the widest.
     """
 
-    __slots__ = ("backend", "channels_last", "layout", "matrix", "noise", "shape")
+    __slots__ = ("backend", "channels_last", "layout", "matrix", "noise", "shape", "shapes")
 
     def __init__(
         self, weights: Sequence[Tensor], layout: Layout, backend: Portable, dtype: torch.dtype, noise: Tensor | None
     ) -> None:
         first = weights[0]
-        self.layout, self.backend, self.shape = layout, backend, first.shape
-        self.channels_last = not first.is_contiguous() and first.stride(1) == 1
+        self.layout, self.backend, self.channels_last = layout, backend, is_channels_last(first)
+        self.shapes = [weight.shape for weight in weights]
+        self.shape = max(self.shapes)
         size = (layout.groups, self.shape[0] // layout.groups, -1)
         matrices = [(w.movedim(1, -1) if self.channels_last else w).reshape(*size) for w in weights]
-        matrix = matrices[0] if len(matrices) == 1 else torch.cat(matrices)
+        matrix = matrices[0] if len(matrices) == 1 else _joined(matrices)
         self.matrix = (matrix if matrix.dtype == dtype else matrix.to(dtype)).contiguous()
         self.noise = None if noise is None else noise.to(matrix.device, dtype).view(-1, size[1])
 
@@ -57,20 +56,26 @@ class Kernels:
         spans = ((k - 1) * d + 1 for k, d in zip(self.shape[2:], self.layout.dilation, strict=False))
         return self.shape[1] * math.prod(spans)
 
-    def live(self, squares: Tensor) -> Tensor:
-        """Which filters have a direction, given their squared norms (B, M)."""
-        layers = squares.reshape(-1, self.shape[0])
-        return (layers > DEAD**2 * layers.amax(1, keepdim=True)).view(squares.shape)
-
-    def must_resolve(self) -> bool:
-        """Whether a head should look for close pairs and raise `NeedsDouble`. A GPU would have to wait."""
-        return self.backend.can_look and self.matrix.dtype == torch.float32
-
     def split(self, gradient: Tensor) -> Sequence[Tensor]:
         """Cut a gradient shaped like `matrix` into one per weight, each in its weight's memory format."""
-        filters, channels, *kernel = self.shape
-        if self.channels_last:
-            return gradient.reshape(-1, filters, *kernel, channels).movedim(-1, 2).unbind()
-        if gradient.shape[0] == self.layout.groups:
-            return (gradient.view(*self.shape),)
-        return gradient.reshape(-1, *self.shape).unbind()
+        if len(self.shapes) == 1:
+            return (self._shaped(gradient, self.shape),)
+        if len(set(self.shapes)) == 1:
+            return self._shaped(gradient, (len(self.shapes), *self.shape)).unbind()
+        parts = zip(gradient.split(self.layout.groups), self.shapes, strict=True)
+        return [self._shaped(part[..., : math.prod(shape[1:])].contiguous(), shape) for part, shape in parts]
+
+    def _shaped(self, gradient: Tensor, shape: Sequence[int]) -> Tensor:
+        if not self.channels_last:
+            return gradient.view(*shape)
+        channels = 1 - len(self.shape)  # counted from the last axis
+        return gradient.view(*shape[:channels], *shape[channels:][1:], shape[channels]).movedim(-1, channels)
+
+
+def is_channels_last(weight: Tensor) -> bool:
+    return not weight.is_contiguous() and weight.stride(1) == 1
+
+
+def _joined(matrices: list[Tensor]) -> Tensor:
+    width = max(matrix.shape[2] for matrix in matrices)
+    return torch.cat([m if m.shape[2] == width else nn.functional.pad(m, (0, width - m.shape[2])) for m in matrices])

@@ -30,88 +30,54 @@ class SelfConvolution:
     """
 
     def __init__(self, kernels: Kernels, stride: tuple[int, ...], smaller: bool) -> None:
-        self.kernels, self.backend, matrix = kernels, kernels.backend, kernels.matrix
-        self.plan = transforms(tuple(kernels.shape[2:]), stride, matrix.device, matrix.dtype)
-        forms = self._evaluate()
-        self.transposed = smaller and forms.shape[1] > forms.shape[2]
-        self.forms = forms.mT if self.transposed else forms
-        self.paired = self._pair()
-        self.shifts = self._interpolate()
-        self.products = self.shifts[: len(self.plan.interpolate)]
+        self.kernels, self.backend = kernels, kernels.backend
+        backend, matrix = kernels.backend, kernels.matrix
+        self.plan = plan = transforms(tuple(kernels.shape[2:]), stride, matrix.device, matrix.dtype)
+        batch, filters, _ = matrix.shape
+        points, width = len(plan.evaluate) // plan.phases, plan.phases * kernels.shape[1]
+        self.forms = backend.scratch("forms", matrix, (points * batch, filters, width))
+        backend.mix(plan.evaluate, self._by_tap(matrix), self._by_form(self.forms))
+
+        self.transposed = smaller and filters > width
+        forms, firsts = self.forms.mT if self.transposed else self.forms, plan.pairs * batch
+        size = forms.shape[1]
+        self.paired = backend.scratch("paired", matrix, (points - plan.pairs, batch, size, size))
+        paired = self.paired.flatten(0, 1)
+        backend.product(forms[:firsts], forms[-firsts:].mT, out=paired[:firsts])
+        backend.product(forms[firsts:-firsts], forms[firsts:-firsts].mT, out=paired[firsts:])
+
+        self.products = backend.scratch("shifts", matrix, (len(plan.interpolate), batch, size, size))
+        backend.mix_mirrored(plan.interpolate, self.paired, self.products)
         self.diagonal = self.products[-1].diagonal(0, 1, 2)
 
-    def sum_squares(self, entries: Tensor) -> Tensor:
-        return self.backend.sum_squares(entries[-1]).add_(self.backend.sum_squares(entries[:-1]), alpha=2)
+    def sum_squares(self, entries: Tensor, weight: float = 1, total: Tensor | None = None) -> Tensor:
+        return self.backend.sum_squares(entries[:-1], 2 * weight, self.backend.sum_squares(entries[-1], weight, total))
 
-    def row_sums(self, entries: Tensor) -> Tensor:
-        shifted = entries[:-1].sum(0)
-        return (shifted + entries[-1]).sum(2).add_(shifted.sum(1))
+    def sums(self, entries: Tensor) -> Tensor:
+        return entries[-1].sum((1, 2)).add_(entries[:-1].sum((0, 2, 3)), alpha=2)
 
     def pull(self, slopes: Tensor, scale: float) -> Tensor:
-        assert slopes is self.products, "a head leaves its slopes in `products`"
-        self._spread()
-        # Row p of `paired` is now the slope in the partner's product, so this is the gradient in the partner's form.
-        left, right = (self.forms.mT, self.paired.mT) if self.transposed else (self.paired, self.forms)
-        in_forms = self._scratch("slopes in forms", *left.shape[:2], right.shape[2])
-        return self._gather(self.backend.product(left, right, out=in_forms), scale)
-
-    def _evaluate(self) -> Tensor:
-        """The forms (P·B, M, phases·C)."""
-        plan, matrix, channels = self.plan, self.kernels.matrix, self.kernels.shape[1]
-        batch, filters, width = matrix.shape
-        taps = width // channels
-        if self.kernels.channels_last:
-            by_tap = matrix.view(-1, taps, channels).transpose(0, 1).reshape(taps, -1)
-        else:
-            by_tap = matrix.view(-1, taps).T
-        forms = self.backend.mix(plan.evaluate, by_tap, self._scratch("forms", len(plan.evaluate), by_tap.shape[1]))
-        if plan.phases > 1:
-            forms = self._swapped("forms by filter", forms.view(-1, plan.phases, batch * filters, channels))
-        return forms.view(-1, filters, plan.phases * channels)
-
-    def _pair(self) -> Tensor:
-        """Each form times its partner's transpose (P·B, M, M)."""
-        forms, firsts = self.forms, self.plan.pairs * len(self.kernels.matrix)
-        paired = self._scratch("paired", len(forms), forms.shape[1], forms.shape[1])
-        self.backend.product(forms[:firsts], forms[-firsts:].mT, out=paired[:firsts])
-        self.backend.product(forms[firsts:-firsts], forms[firsts:-firsts].mT, out=paired[firsts:-firsts])
-        self.backend.transpose(paired[:firsts], out=paired[-firsts:])
-        return paired
-
-    def _interpolate(self) -> Tensor:
-        """Room for all shifts (S, B, M, M), with those up to zero filled in."""
-        half, points = self.plan.interpolate.shape
-        shifts = self._scratch("shifts", 2 * half - 1, len(self.kernels.matrix), *self.paired.shape[1:])
-        self.backend.mix(self.plan.interpolate, self.paired.view(points, -1), out=shifts[:half].view(half, -1))
-        return shifts
-
-    def _spread(self) -> None:
-        """From the slopes in `products` to those in `paired`, in place."""
-        matrices = self.shifts.view(-1, *self.paired.shape[1:])
-        negative = (len(self.products) - 1) * len(self.kernels.matrix)
-        self.backend.transpose(matrices[:negative], out=matrices[-negative:])
-        points, shifts = self.plan.spread.shape
-        self.backend.mix(self.plan.spread, matrices.view(shifts, -1), out=self.paired.view(points, -1))
-
-    def _gather(self, in_forms: Tensor, scale: float) -> Tensor:
-        """From the slopes in the forms to the gradient in K."""
-        plan, matrix, channels = self.plan, self.kernels.matrix, self.kernels.shape[1]
-        rows = len(matrix) * matrix.shape[1]
-        if plan.phases > 1:
-            in_forms = self._swapped("slopes by phase", in_forms.view(-1, rows, plan.phases, channels))
-        by_tap = self._scratch("slopes in taps", len(plan.gather), rows * channels)
-        self.backend.mix(plan.gather * (2 * scale), in_forms.view(len(plan.evaluate), -1), out=by_tap)
+        backend, matrix = self.backend, self.kernels.matrix
+        in_paired = self.paired  # the products themselves are needed no more
+        backend.mix_mirrored(self.plan.spread, slopes, in_paired)
+        # The slope in a product, times one of its two forms, is the slope in the other.
+        in_paired, in_partners = in_paired.flatten(0, 1), backend.scratch("slopes in forms", matrix, self.forms.shape)
+        own, firsts = len(in_paired), self.plan.pairs * len(matrix)
+        for slope, part in ((in_paired, slice(own)), (in_paired[:firsts].mT, slice(own, None))):
+            left, right = (self.forms[part], slope.mT) if self.transposed else (slope, self.forms[part])
+            backend.product(left, right, out=in_partners[part])
         gradient = torch.empty_like(matrix)
-        if self.kernels.channels_last:
-            gradient.view(rows, -1, channels).copy_(by_tap.view(-1, rows, channels).transpose(0, 1))
-        else:
-            self.backend.transpose(by_tap[None], out=gradient.view(1, rows * channels, -1))
+        backend.mix(self.plan.gather, self._by_form(in_partners), self._by_tap(gradient), 2 * scale)
         return gradient
 
-    def _swapped(self, name: str, forms: Tensor) -> Tensor:
-        """A copy with the two middle axes exchanged, to move the phases between the forms and the channels."""
-        view = forms.transpose(1, 2)
-        return self._scratch(name, *view.shape).copy_(view)
+    def _by_tap(self, matrix: Tensor) -> Tensor:
+        """A view (taps, 1, B·M, C)."""
+        rows, channels = matrix.shape[0] * matrix.shape[1], self.kernels.shape[1]
+        if self.kernels.channels_last:
+            return matrix.view(rows, -1, 1, channels).permute(1, 2, 0, 3)
+        return matrix.view(rows, channels, 1, -1).permute(3, 2, 0, 1)
 
-    def _scratch(self, name: str, *shape: int) -> Tensor:
-        return self.backend.scratch(name, self.kernels.matrix, shape)
+    def _by_form(self, forms: Tensor) -> Tensor:
+        """A view (P, phases, B·M, C)."""
+        batch, filters, _ = self.kernels.matrix.shape
+        return forms.view(-1, batch * filters, self.plan.phases, self.kernels.shape[1]).transpose(1, 2)

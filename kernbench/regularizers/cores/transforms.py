@@ -10,6 +10,7 @@ import itertools
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,7 +29,7 @@ class Transforms(NamedTuple):
     phases: int
     evaluate: Tensor  # (P·phases, taps): taps to forms
     interpolate: Tensor  # (S // 2 + 1, P): products to the shifts up to zero
-    spread: Tensor  # (P, S): slopes in the shifts to slopes in the partners' products
+    spread: Tensor  # (P − pairs, S): slopes in the shifts to slopes in the partners' products
     gather: Tensor  # (taps, P·phases): the transpose of `evaluate`, with the partners swapped
 
 
@@ -37,54 +38,54 @@ def transforms(
     kernel: tuple[int, ...], stride: tuple[int, ...], device: torch.device, dtype: torch.dtype
 ) -> Transforms:
     """A strided kernel is a stride-1 kernel of ⌈k/s⌉ taps on min(s, k) times the channels, per axis."""
-    with torch.inference_mode(False), torch.device("cpu"):
-        taps = [-(-k // s) for k, s in zip(kernel, stride, strict=True)]
-        forms, shifts, pairs = _real_points(taps) if max(taps) <= 3 else _roots_of_unity(taps)
-        phases = _phases(kernel, stride)
-        evaluate = torch.einsum("pt,tfk->pfk", forms, phases)
-        half = len(shifts) // 2
-        ordered = torch.cat([shifts[: half + 1], shifts[half + 1 :].flip(0)])
-        partner = torch.cat(torch.arange(len(forms)).tensor_split([pairs, -pairs])[::-1])
-        matrices = (evaluate.flatten(0, 1), shifts[: half + 1], ordered.T[partner], evaluate[partner].flatten(0, 1).T)
-        return Transforms(pairs, phases.shape[1], *(m.to(device, dtype).contiguous() for m in matrices))
+    taps = [-(-k // s) for k, s in zip(kernel, stride, strict=True)]
+    forms, shifts, pairs = _real_points(taps) if max(taps) <= 3 else _roots_of_unity(taps)
+    phases, half = _phases(kernel, stride), len(shifts) // 2
+    evaluate = np.tensordot(forms, phases, 1)
+    ordered = np.concatenate([shifts[: half + 1], shifts[:half:-1]])
+    partner = np.concatenate(np.split(np.arange(len(forms)), [pairs, -pairs])[::-1])
+    there, back = (each.reshape(-1, math.prod(kernel)) for each in (evaluate, evaluate[partner]))
+    matrices = (there, shifts[: half + 1], ordered.T[partner[:-pairs]], back.T)
+    with torch.inference_mode(False):
+        constants = [torch.tensor(np.ascontiguousarray(m), dtype=dtype, device=device) for m in matrices]
+    return Transforms(pairs, phases.shape[1], *constants)
 
 
-def _phases(kernel: tuple[int, ...], stride: tuple[int, ...]) -> Tensor:
+def _phases(kernel: tuple[int, ...], stride: tuple[int, ...]) -> np.ndarray:
     """(stride-1 taps, phases, taps): 1 where a tap of the kernel lands."""
-    axes = []
+    axes: list[np.ndarray] = []
     for k, s in zip(kernel, stride, strict=True):
-        tap = torch.arange(k)
-        axis = torch.zeros(-(-k // s), min(s, k), k, dtype=torch.float64)
+        tap, axis = np.arange(k), np.zeros((-(-k // s), min(s, k), k))
         axis[tap // s, tap % s, tap] = 1
         axes.append(axis)
-    return functools.reduce(torch.kron, axes)
+    return functools.reduce(np.kron, axes)
 
 
-def _real_points(taps: list[int]) -> tuple[Tensor, Tensor, int]:
+def _real_points(taps: list[int]) -> tuple[np.ndarray, np.ndarray, int]:
     """Toom-Cook: the fewest products there can be, but ill conditioned beyond three taps."""
     axes = []
     for k in taps:
-        x, y = torch.tensor(_REAL_POINTS[k], dtype=torch.float64).T[:, :, None]
-        low, high = torch.arange(k), torch.arange(2 * k - 1)
-        axes.append((x**low * y ** low.flip(0), torch.linalg.inv(x**high * y ** high.flip(0)).contiguous()))
-    forms, shifts = (functools.reduce(torch.kron, matrices) for matrices in zip(*axes, strict=True))
+        x, y = np.array(_REAL_POINTS[k], float).T[:, :, None]
+        low, high = np.arange(k), np.arange(2 * k - 1)
+        axes.append((x**low * y ** low[::-1], np.linalg.inv(x**high * y ** high[::-1])))
+    forms, shifts = (functools.reduce(np.kron, matrices) for matrices in zip(*axes, strict=True))
     pairs = len(forms) // 2
     order = [*range(pairs + 1), *range(2 * pairs, pairs, -1)]
     return forms[order], shifts[:, order], pairs
 
 
-def _roots_of_unity(taps: list[int]) -> tuple[Tensor, Tensor, int]:
+def _roots_of_unity(taps: list[int]) -> tuple[np.ndarray, np.ndarray, int]:
     """The discrete Fourier transform in real arithmetic, at three products per conjugate pair.
 
     With K(ω) = A + iB, the partners (B + A, B − A) give Y = BBᵀ − AAᵀ + ABᵀ − BAᵀ, and A gives AAᵀ. Then
     Re Z(ω) = 2AAᵀ + (Y + Yᵀ)/2 and Im Z(ω) = (Yᵀ − Y)/2.
     """
-    positions = torch.tensor(list(itertools.product(*map(range, taps))), dtype=torch.float64)
-    lags = torch.tensor(list(itertools.product(*(range(1 - k, k) for k in taps))), dtype=torch.float64)
+    positions = np.array(list(itertools.product(*map(range, taps))))
+    lags = np.array(list(itertools.product(*(range(1 - k, k) for k in taps))))
     pairs = len(lags) // 2
-    frequencies = 2 * math.pi * lags[:pairs] / (2 * torch.tensor(taps) - 1)
+    frequencies = 2 * math.pi * lags[:pairs] / (2 * np.array(taps) - 1)
     at_taps, at_lags = frequencies @ positions.T, lags @ frequencies.T
-    a, b, cos, sin = at_taps.cos(), at_taps.sin(), at_lags.cos(), at_lags.sin()
-    forms = torch.cat([b + a, a, torch.ones_like(a[:1]), b - a])
-    shifts = torch.cat([cos - sin, 4 * cos, torch.ones_like(cos[:, :1]), cos + sin], 1) / len(lags)
+    a, b, cos, sin = np.cos(at_taps), np.sin(at_taps), np.cos(at_lags), np.sin(at_lags)
+    forms = np.concatenate([b + a, a, np.ones_like(a[:1]), b - a])
+    shifts = np.concatenate([cos - sin, 4 * cos, np.ones_like(cos[:, :1]), cos + sin], 1) / len(lags)
     return forms, shifts, pairs

@@ -37,7 +37,7 @@ def compiled_sum(method: str, task: Task, weights: list[Tensor]) -> Tensor:
 def _operator(weights: list[Tensor], noise: Tensor | None, method: str, *lists: Sequence[Any]) -> list[Tensor]:
     """The value, then each weight's gradient."""
     task = _task(method, *map(tuple, lists))._replace(noise=noise)
-    value, gradients = value_and_gradients(task, [weight.detach() for weight in weights], wanted=True)
+    value, gradients = value_and_gradients(task, [weight.detach() for weight in weights])
     return [value, *(_like(weight).copy_(g) for weight, g in zip(weights, gradients, strict=True))]
 
 

@@ -5,10 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from kernbench.regularizers.backends.portable import Portable
 from kernbench.regularizers.cores.cosines import Cosines
 from kernbench.regularizers.cores.gram import Gram
-from kernbench.regularizers.cores.kernels import Evaluated, Kernels
+from kernbench.regularizers.cores.kernels import ONE, Evaluated, Kernels
 from kernbench.regularizers.cores.selfconv import self_convolution
 from kernbench.regularizers.limits import MHE_FLOOR
 
@@ -23,7 +22,7 @@ def eadc(kernels: Kernels, ratio: float, target_angle: float) -> Evaluated:
 
 def _disperse(cosines: Cosines, ratio: float, degrees: float, antipodal: bool) -> Evaluated:
     """E − arccos c = arcsin c − (π/2 − E). For lines the shortfall keeps the sign of c."""
-    backend, slack = cosines.core.backend, math.pi / 2 - math.radians(degrees)
+    backend, slack = cosines.backend, math.pi / 2 - math.radians(degrees)
     shortfall = torch.asin(cosines.values, out=backend.scratch("angles", cosines.values, cosines.values.shape))
     if not antipodal:
         shortfall.sub_(slack).relu_()
@@ -31,47 +30,41 @@ def _disperse(cosines: Cosines, ratio: float, degrees: float, antipodal: bool) -
             shortfall.mul_(cosines.pairs())
     elif slack > 0:
         shortfall = torch.nn.functional.softshrink(shortfall, slack)
-    excess = cosines.squares.sub_(1.0)
-    value = backend.sum_squares(excess).add_(cosines.core.sum_squares(shortfall), alpha=ratio)
-    return value, lambda: cosines.pull(shortfall.mul_(_cosecant(cosines.values, backend)), 2 * ratio, excess.mul_(2.0))
-
-
-def _cosecant(cosine: Tensor, backend: Portable) -> Tensor:
-    out = backend.scratch("cosecants", cosine, cosine.shape)
-    return torch.addcmul(cosine.new_ones(()), cosine, cosine, value=-1, out=out).rsqrt_()
+    excess = cosines.squares.sub_(ONE)
+    value = cosines.core.sum_squares(shortfall, ratio, backend.sum_squares(excess))
+    return value, lambda: cosines.pull(shortfall.mul_(cosines.cosecants), 2 * ratio, excess)
 
 
 def mma(kernels: Kernels) -> Evaluated:
     cosines = Cosines(kernels, Gram(kernels))
-    nearest, where = cosines.values.where(cosines.pairs(), -2.0).max(2, keepdim=True)
-    counted = nearest > -2
-    nearest = nearest.where(counted, 0.0)
-    share = counted.to(nearest.dtype).div_(counted.sum(1, keepdim=True).clamp_min_(1))
+    nearest, where = cosines.values.masked_fill(~cosines.pairs(), -2.0).max(2, keepdim=True)
+    counted = (nearest > -2).to(nearest.dtype)
+    share = counted / counted.sum(1, keepdim=True).clamp_min_(1)
 
     def gradient() -> Tensor:
-        slopes = torch.zeros_like(cosines.values).scatter_(2, where, share * _cosecant(nearest, kernels.backend))
+        slopes = torch.zeros_like(cosines.values).scatter_(2, where, share).mul_(cosines.cosecants)
         return cosines.pull(slopes + slopes.mT, 0.5)
 
-    return -(share * nearest.acos()).sum(), gradient
+    return -torch.dot(share.view(-1), nearest.mul_(counted).acos_().view(-1)), gradient
 
 
 def mhe(kernels: Kernels, power: float) -> Evaluated:
-    """Two lines at cosine c are four ordered pairs at squared distance 2 − 2c, and four at 2 + 2c.
+    """Two lines at cosine c are four ordered pairs at squared distance 2(1 − c), and four at 2(1 + c).
 
-    On the diagonal and for dead filters c = 0, where the slope vanishes; their energy is taken out again.
+    1/(1 ∓ c) = (1 ± c)/sine², which stays accurate where 1 ∓ c does not. On the diagonal and for dead filters
+    c = 0, where the slope vanishes; their energy is taken out again.
     """
-    cosines = Cosines(kernels, Gram(kernels))
-    live = cosines.live.sum(1).to(cosines.values.dtype)
-    share = (live * (2 * live - 1)).clamp_min_(1).reciprocal_()
-    gaps = torch.stack([1 - cosines.values, 1 + cosines.values])
-    floored = gaps.clamp_min(MHE_FLOOR**2 / 2)
-    energies = floored.pow(-power / 2)
-    at_right_angles = 2 * live * (live - 1)
-    total = (energies - 1).sum((0, 2, 3)) + at_right_angles + live * 2 ** (-power / 2)
-    share = share.mul_(2 ** (-power / 2))
+    cosines, exponent, most = Cosines(kernels, Gram(kernels)), power / 2, 2 / MHE_FLOOR**2
+    squared = cosines.cosecants.square_()
+    closeness = torch.stack([torch.addcmul(squared, squared, cosines.values, value=sign) for sign in (1, -1)])
+    energies = closeness.clamp_max_(most).pow(exponent)
+    live = cosines.inverse.sign().sum(1)
+    pairs = torch.addcmul(-live, live, live, value=2)  # n(2n − 1), of which 2n(n − 1) are between different lines
+    total = (energies - 1).sum((0, 2, 3)).add_(pairs).add_(live, alpha=2**-exponent - 1)
+    share = pairs.clamp_min_(1).mul_(2**exponent).reciprocal_()
 
     def gradient() -> Tensor:
-        near, far = energies.div_(floored).mul_(gaps == floored)
-        return cosines.pull(near.sub_(far).mul_(share[:, None, None]), power / 2)
+        near, far = energies.mul_(closeness).masked_fill_(closeness == most, 0.0)
+        return cosines.pull(near.sub_(far).mul_(share[:, None, None]), exponent)
 
     return torch.dot(total, share), gradient

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from kernbench.regularizers.backends.boruvka import squared_distances
-from kernbench.regularizers.cores.cosines import RESOLVED
-from kernbench.regularizers.cores.kernels import Evaluated, Kernels, NeedsDouble
+from kernbench.regularizers.backends.portable import Edges
+from kernbench.regularizers.cores.kernels import ONE, Evaluated, Kernels
 
 Tree = Callable[[Tensor, bool], tuple[Tensor, Tensor]]
 
@@ -37,43 +37,16 @@ def _persistence_tree(products: Tensor, antipodal: bool) -> tuple[Tensor, Tensor
 
 
 def _tree_penalty(kernels: Kernels, ratio: float, antipodal: bool, tree: Tree) -> Evaluated:
-    """An edge joins ±kᵢ to ±kⱼ, so its length is ‖kᵢ − sign·kⱼ‖, and the gradient is a sparse matrix times K."""
-    matrix, copies = kernels.matrix, 2 if antipodal else 1
-    batch, count, width = matrix.shape
-    products = kernels.backend.gram(matrix)
-    starts, stops = tree(products, antipodal)
-    real = starts != stops
-    sign = ((starts < count) == (stops < count)).to(matrix.dtype).mul_(2).sub_(1)
-    i, j = starts % count, stops % count
-    entries = torch.add(j, i, alpha=count)
-    squares = products.diagonal(0, 1, 2)
-    sums = squares.gather(1, i) + squares.gather(1, j)
-    squared = torch.addcmul(sums, sign, products.view(batch, -1).gather(1, entries), value=-2)
-    if kernels.must_resolve() and (real & (squared < (1 - RESOLVED) * sums)).any():
-        raise NeedsDouble
-    apart = squared > 4 * torch.finfo(matrix.dtype).eps * sums  # anything less is rounding
-    lengths = squared.mul_(apart).abs_().sqrt_()
-    excess = squares - 1
-    value = excess.square().sum().mul_(copies).sub_(lengths.sum(), alpha=ratio)
+    """An edge joins ±kᵢ to ±kⱼ, so its length is ‖kᵢ − sign·kⱼ‖. One of length 0 has no direction to push in."""
+    backend, matrix, copies = kernels.backend, kernels.matrix, 2 if antipodal else 1
+    count, products = matrix.shape[1], backend.gram(matrix)
+    edges = Edges.between(*tree(products, antipodal), count, matrix.dtype)
+    lengths = backend.edge_lengths(edges, matrix, products)
+    excess = products.diagonal(0, 1, 2) - ONE
+    value = backend.sum_squares(excess, copies).sub_(lengths.sum(), alpha=ratio)
 
     def gradient() -> Tensor:
-        push = (ratio / lengths).where(apart, 0.0)
-        own = excess.mul_(4 * copies).scatter_add_(1, i, -push).scatter_add_(1, j, -push)
-        push.mul_(sign)
-        if count * count * width < kernels.backend.small:
-            half = torch.zeros_like(products)
-            half.view(batch, -1).scatter_add_(1, entries, push)
-            return kernels.backend.product(torch.diag_embed(own).add_(half).add_(half.mT), matrix)
-        everyone = torch.arange(batch * count, device=matrix.device)
-        index = everyone.view(batch, count)
-        a, b = i + index[:, :1], j + index[:, :1]
-        rows, order = torch.cat([index, a, b], 1).view(-1).sort(stable=True)
-        return torch.nn.functional.embedding_bag(  # a sparse product that every device has
-            torch.cat([index, b, a], 1).view(-1)[order],
-            matrix.view(-1, width),
-            torch.searchsorted(rows, everyone),
-            mode="sum",
-            per_sample_weights=torch.cat([own, push, push], 1).view(-1)[order],
-        ).view_as(matrix)
+        pushes = lengths.reciprocal_().nan_to_num_(math.nan, posinf=0.0).mul_(ratio)
+        return backend.along_edges(edges, matrix, pushes, excess.mul_(4 * copies))
 
     return value, gradient

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from kernbench.regularizers.backends.portable import SMALL
 from kernbench.regularizers.cores.gram import Gram
 from kernbench.regularizers.cores.kernels import ONE, Evaluated, Kernels
 from kernbench.regularizers.cores.selfconv import SelfConvolution, self_convolution
@@ -33,11 +34,11 @@ def _from_identity(core: Gram | SelfConvolution, size: float, squared: bool, tim
     core.diagonal.sub_(ONE)
     residual = core.products
     if squared:
-        value = core.sum_squares(residual)
+        value = core.sum_squares(residual, times)
         if size != computed:
-            value.add_(batch * (size - computed))
-        return value if times == 1 else value.mul_(times), lambda: core.pull(residual, 2 * times)
-    norms = core.row_sums(residual.square()).sum(1).add_(size - computed).sqrt_()
+            value.add_(times * batch * (size - computed))
+        return value, lambda: core.pull(residual, 2 * times)
+    norms = core.sums(residual.square()).add_(size - computed).sqrt_()
     return norms.sum(), lambda: core.pull(residual.div_(norms.where(norms > 0, 1.0)[:, None, None]), 1.0)
 
 
@@ -51,7 +52,7 @@ def mc(kernels: Kernels) -> Evaluated:
     largest = residual.gather(1, where)
 
     def gradient() -> Tensor:
-        if count * count * width < kernels.backend.small:
+        if count * count * width < SMALL:
             residual.zero_().scatter_(1, where, largest.sign_())
             return kernels.backend.product(core.products + core.products.mT, matrix)
         rows = torch.cat([where // count, where % count], 1)

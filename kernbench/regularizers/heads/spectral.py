@@ -5,7 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
-from kernbench.regularizers.backends.portable import Portable
+from kernbench.regularizers.backends.portable import SMALL, Portable
 from kernbench.regularizers.cores.kernels import ONE, Evaluated, Kernels
 
 
@@ -20,7 +20,9 @@ def srip(kernels: Kernels, iterations: int) -> Evaluated:
     backend, (_, count, width) = kernels.backend, matrix.shape
     # The gradient is a difference of long sums. Where float64 is cheap or the sums are longer, use it.
     exact = matrix.double() if matrix.numel() < 1 << 12 or iterations > 2 else matrix
-    if count * count * width < 8 * backend.small and count <= 128 and iterations <= 2:
+    # Forming A saves calls, which are worth more on a GPU.
+    small = count <= 128 and count * count * width < 8 * SMALL if backend.on_host else count <= 1024
+    if small and iterations <= 2:
         basis, images, unit = _powers_of_a(backend, exact, start, 2 * steps), None, None
     else:
         basis, images, unit = _powers_through_k(backend, exact, start.to(exact.dtype), 2 * steps)

@@ -32,20 +32,22 @@ BUILT_IN = (
     Method(BASE, "plain training"),
     Method("so", "Bae (2022), eq. 2.7", Penalty(formulas.so, orthogonality.so)),
     Method("dso", "Bae (2022), eq. 2.10", Penalty(formulas.dso, orthogonality.dso)),
-    Method("mc", "Bae (2022), eq. 2.12", Penalty(formulas.mc, orthogonality.mc)),
-    Method("srip", "Bansal et al. (2018); Bae (2022), eq. 2.19", Penalty(formulas.srip, spectral.srip)),
+    Method("mc", "Bae (2022), eq. 2.12", Penalty(formulas.mc, orthogonality.mc, by_filters=True)),
+    Method(
+        "srip", "Bansal et al. (2018); Bae (2022), eq. 2.19", Penalty(formulas.srip, spectral.srip, by_filters=True)
+    ),
     Method(
         "ocnn",
         "Wang et al. (2019); Bae (2022), eq. 2.20",
         Penalty(formulas.ocnn, orthogonality.ocnn),
         rules=_columns_need_stride_1,
     ),
-    Method("ph0", "Bae (2022), eq. 3.20", Penalty(formulas.ph0, lengths.ph0, on_host=True)),
-    Method("mst", "Bae (2022), eq. 3.22", Penalty(formulas.mst, lengths.mst)),
+    Method("ph0", "Bae (2022), eq. 3.20", Penalty(formulas.ph0, lengths.ph0, on_host=True, by_filters=True)),
+    Method("mst", "Bae (2022), eq. 3.22", Penalty(formulas.mst, lengths.mst, by_filters=True)),
     Method(
         "eadk",
         "Bae (2022), eq. 4.19",
-        Penalty(formulas.eadk, angles.eadk, for_size=_auto_target),
+        Penalty(formulas.eadk, angles.eadk, by_filters=True, for_size=_auto_target),
         rules=_lines_part_by_90_degrees,
     ),
     Method(
@@ -54,6 +56,6 @@ BUILT_IN = (
         Penalty(formulas.eadc, angles.eadc, for_size=_auto_target),
         rules=_lines_part_by_90_degrees,
     ),
-    Method("mma", "Wang et al. (NeurIPS 2020)", Penalty(formulas.mma, angles.mma)),
-    Method("mhe", "Liu et al. (NeurIPS 2018)", Penalty(formulas.mhe, angles.mhe)),
+    Method("mma", "Wang et al. (NeurIPS 2020)", Penalty(formulas.mma, angles.mma, by_filters=True)),
+    Method("mhe", "Liu et al. (NeurIPS 2018)", Penalty(formulas.mhe, angles.mhe, by_filters=True)),
 )

@@ -22,13 +22,15 @@ Options = dict[str, Any]
 class Penalty:
     """`formula` takes one group of one layer. `head`, where there is one, takes a batch of them.
 
-    `on_host` marks a head that no CUDA graph can hold. `for_size` fills in the options that depend on a
+    `on_host` marks a head that no CUDA graph can hold, and `by_filters` one that sees only the inner products of
+    whole filters. `for_size` fills in the options that depend on a
     group's size (M, D), in which dilation's zeros do not count.
     """
 
     formula: Callable[..., Tensor]
     head: Callable[..., Evaluated] | None = None
     on_host: bool = False
+    by_filters: bool = False
     for_size: Callable[[Options, tuple[int, int]], Options] | None = None
     supplied: list[str] = field(init=False)
 
