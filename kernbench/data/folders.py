@@ -1,67 +1,74 @@
 """A dataset from a folder of image files."""
 
-import logging
+import collections
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
-from kernbench.data.images import Dataset, Split, divide, from_arrays
+from kernbench.data.images import Dataset, draw, from_arrays
+from kernbench.data.layouts import Layout, arrange, listed
+from kernbench.data.pixels import read_images
+from kernbench.data.splits import loose
+from kernbench.data.tree import Folder, scan
 from kernbench.errors import InputError
 
-_ENDINGS = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
-_TEST_NAMES = ("test", "val", "valid", "validation")
-_LAYOUT = "Arrange it as train/CLASS/IMAGE and test/CLASS/IMAGE."
-log = logging.getLogger(__name__)
 
-
-def read_folder(root: Path) -> Dataset:
-    """`train/CLASS/…` beside `test/` or `val/`. With class folders alone, a fifth of each is the test set."""
-    parts = {path.name.lower(): path for path in _visible(root) if path.is_dir()}
-    test = next((parts[name] for name in _TEST_NAMES if name in parts), None)
-    if test and "train" not in parts:
-        raise InputError(f"it has {test.name}/ but no train/. {_LAYOUT}")
-    files = _labelled(parts.get("train", root))
+def read_folder(path: Path, as_classes: bool) -> Dataset:
+    """Without labelled test images, a fifth of each class is the test set."""
+    root = scan(path)
+    layout = arrange(root, as_classes)
+    files = [(image, name) for name, folder in layout.train.items() for image in folder.images]
     count = len(files)
-    files += _labelled(test) if test else []
-    pixels = [_pixels(path) for path, _ in files]
-    for (path, _), image in zip(files, pixels, strict=True):
-        if image.shape[:2] != pixels[0].shape[:2]:
-            sizes = [f"{each.shape[1]}x{each.shape[0]}" for each in (image, pixels[0])]
-            raise InputError(f"{path} is {sizes[0]} but {files[0][0]} is {sizes[1]}. Resize all to one size.")
-    shape = max(image.shape for image in pixels)  # colour, if any image is
-    images = np.stack([np.broadcast_to(image, shape) for image in pixels])
-    labels = np.array([label for _, label in files])
-    if test:
-        return from_arrays(images[:count], labels[:count], images[count:], labels[count:])
-    log.info("%s has no test folder, so a fifth of each class is held out", root)
-    rest, held = divide(Split(images, labels), 0.2)
-    return from_arrays(*rest, *held)
+    for folder, name in _matched(layout).items():
+        files += [(image, name) for image in folder.images]
+    paths, labels = [image for image, _ in files], np.array([name for _, name in files])
+    images, notes = read_images(paths)
+    if layout.test:
+        held = np.arange(len(files)) >= count
+        notes.append(f"the test images are those in {_place(layout.test, path)}")
+    else:
+        alone = [name for name, folder in layout.train.items() if len(folder.images) == 1]
+        held = draw(labels, 0.2) & ~np.isin(labels, alone)
+        if not held.any():
+            raise InputError("its classes are too small to hold out a fifth of each. Use more images.")
+        notes.append("it has no test images with labels, so a fifth of each class is the test set")
+    notes += _left_out(root, {*paths, *(folder.path for folder in layout.test.values())})
+    return from_arrays(images[~held], labels[~held], images[held], labels[held], channels="last", notes=notes)
 
 
-def _visible(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+def _matched(layout: Layout) -> dict[Folder, str]:
+    """The training class of each test folder."""
+    alike = collections.defaultdict(list)
+    for name in layout.train:
+        alike[loose(name)].append(name)
+    matched = {}
+    for name, folder in layout.test.items():
+        found = [name] if name in layout.train else alike[loose(name)]
+        if len(found) != 1:
+            raise InputError(
+                f"the test class {folder.path} is not one of the training classes "
+                f"({listed(found or list(layout.train))}). Name it as in the training set, or remove it."
+            )
+        matched[folder] = found[0]
+    return matched
 
 
-def _images_under(folder: Path) -> list[Path]:
-    nested = (_images_under(path) if path.is_dir() else [path] for path in _visible(folder))
-    return [path for paths in nested for path in paths if path.suffix.lower() in _ENDINGS]
+def _place(split: dict[str, Folder], root: Path) -> str:
+    name, folder = next(iter(split.items()))
+    place = folder.path.relative_to(root)
+    if folder.path.is_file():
+        return place.as_posix()
+    return f"{place.parent.as_posix()}/" if folder.name == name else f"CLASS/{folder.name}/"
 
 
-def _labelled(folder: Path) -> list[tuple[Path, str]]:
-    files = [(path, kind.name) for kind in _visible(folder) if kind.is_dir() for path in _images_under(kind)]
-    if not files:
-        raise InputError(f"{folder} has no class folders with images. {_LAYOUT}")
-    return files
-
-
-def _pixels(path: Path) -> np.ndarray:
-    """(H, W, 1) or (H, W, 3). Transparency is dropped, as torchvision drops it."""
-    try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I;16"):  # Pillow's own conversion would clip these to white
-                return (np.asarray(image) >> 8).astype(np.uint8)[..., None]
-            return np.atleast_3d(np.asarray(image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")))
-    except (OSError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path} cannot be read as an image ({error}). Replace or remove it.") from None
+def _left_out(root: Folder, read: set[Path]) -> list[str]:
+    notes = []
+    if unread := [path for path in root.images if path not in read]:
+        top = root.unwrapped()
+        places = {image: f"{folder.name}/" for folder in top.children for image in folder.images}
+        counts = collections.Counter(places.get(path, "no class folder") for path in unread)
+        notes.append("images left out: " + listed([f"{count:,} in {place}" for place, count in counts.items()]))
+    if others := sorted(set(root.files) - set(root.images) - read):
+        names = listed([str(path.relative_to(root.path)) for path in others], 3)
+        notes.append(f"files left out, as they are not images: {len(others):,} ({names})")
+    return notes

@@ -1,12 +1,14 @@
-"""A dataset in memory, from arrays in any of the usual arrangements."""
+"""A dataset in memory."""
 
 import functools
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from kernbench.data.arrays import as_images, as_labels
 from kernbench.errors import InputError
 
 
@@ -17,12 +19,14 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
-    """`name` is set for a built-in dataset."""
+    """`name` is set for a built-in dataset. `notes` tell the user what its reader chose or left out."""
 
     train: Split
     test: Split
     classes: int
     name: str = ""
+    class_names: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @functools.cached_property
     def digest(self) -> str:
@@ -33,31 +37,60 @@ class Dataset:
             content.update(array.data)
         return content.hexdigest()[:24] + (f":{self.name}" if self.name else "")
 
+    @functools.cached_property
+    def leaked(self) -> int:
+        """How many test images are also training images, pixel for pixel and whatever their labels."""
+        trained_on = {hashlib.sha256(image.tobytes()).digest() for image in self.train.images}
+        return sum(hashlib.sha256(image.tobytes()).digest() in trained_on for image in self.test.images)
+
     def held_out(self, share: float) -> "Dataset":
         """With that share of the training images in place of the test set, which is then out of reach."""
-        return Dataset(*divide(self.train, share), self.classes) if share else self
+        return Dataset(*divide(self.train, share), self.classes, class_names=self.class_names) if share else self
 
 
-def divide(split: Split, share: float) -> tuple[Split, Split]:
-    """The rest, and `share` of each class. The draw is the same for every seed and method."""
-    order = np.random.RandomState(0).permutation(len(split.labels))  # a stream that NumPy never changes
-    order = order[np.argsort(split.labels[order], kind="stable")]
+def draw(labels: np.ndarray, share: float) -> np.ndarray:
+    """True for `share` of each class. The draw is the same for every seed and method."""
+    order = np.random.RandomState(0).permutation(len(labels))  # a stream that NumPy never changes
+    order = order[np.argsort(labels[order], kind="stable")]
     held = np.zeros(len(order), bool)
     held[order] = np.diff(np.floor(np.arange(len(order) + 1) * share + 1e-9)) > 0
     if not held.any() or (~held).sum() < 2:
         raise InputError(f"{len(held)} images are too few to hold out {share:.0%}. Use more images.")
+    return held
+
+
+def divide(split: Split, share: float) -> tuple[Split, Split]:
+    """The rest, and `share` of each class."""
+    held = draw(split.labels, share)
     return Split(split.images[~held], split.labels[~held]), Split(split.images[held], split.labels[held])
 
 
 def from_arrays(
-    x_train: np.ndarray, y_train: np.ndarray, x_test: np.ndarray, y_test: np.ndarray, name: str = ""
+    x_train: np.ndarray,
+    y_train: np.ndarray,
+    x_test: np.ndarray,
+    y_test: np.ndarray,
+    name: str = "",
+    channels: str = "",
+    notes: Sequence[str] = (),
 ) -> Dataset:
-    """Labels may be any numbers or names; classes are numbered in their sorted order."""
-    x_train, x_test = _images(x_train, "x_train"), _images(x_test, "x_test")
-    y_train, y_test = _labels(y_train, "y_train"), _labels(y_test, "y_test")
+    """Labels may be any numbers or names, and are numbered in their sorted order. `channels` is `first` or `last`."""
+    x_train, x_test = as_images(x_train, "x_train", channels), as_images(x_test, "x_test", channels)
+    columns = [y.shape[1] for y in (y_train, y_test) if y.ndim == 2 and y.shape[1] > 1]
+    y_train, y_test = as_labels(y_train, "y_train"), as_labels(y_test, "y_test")
+    if len(set(columns)) > 1:
+        raise InputError(
+            f"y_train is one-hot with {columns[0]} columns but y_test has {columns[1]}, so their classes cannot be "
+            "matched. Encode both with the same columns, or save the labels themselves."
+        )
     for part, x, y in (("train", x_train, y_train), ("test", x_test, y_test)):
         if len(x) != len(y):
             raise InputError(f"x_{part} has {len(x)} images but y_{part} has {len(y)} labels. Give each image one.")
+        if len(x) > 1 and all(np.array_equal(image, x[0]) for image in x):
+            raise InputError(
+                f"all {len(x):,} {part} images are the same in 8 bits, with pixels from {x[0].min()} to {x[0].max()}. "
+                "Save them without transparency, and with pixels that span 0 to 255."
+            )
     if x_train.shape[1:] != x_test.shape[1:]:
         raise InputError(f"x_train's images are {x_train.shape[1:]} but x_test's are {x_test.shape[1:]}. Use one size.")
     classes = np.unique(y_train)
@@ -68,34 +101,4 @@ def from_arrays(
     train, test = (
         Split(x, np.searchsorted(classes, y).astype(np.int64)) for x, y in ((x_train, y_train), (x_test, y_test))
     )
-    return Dataset(train, test, len(classes), name)
-
-
-def _images(x: np.ndarray, key: str) -> np.ndarray:
-    if x.ndim not in (3, 4) or x.size == 0 or x.dtype.kind not in "uif":
-        raise InputError(f"{key} is {x.dtype} with shape {x.shape}. Save images as uint8 (N, H, W) or (N, H, W, C).")
-    if x.ndim == 3:
-        x = x[..., None]
-    elif x.shape[1] <= 4 < x.shape[3]:
-        x = x.transpose(0, 2, 3, 1)
-    if x.dtype != np.uint8:
-        low, high = x.min(), x.max()
-        if x.dtype.kind == "f" and low >= 0 and high <= 1:
-            x = np.rint(x * 255)
-        elif not (low >= 0 and high <= 255 and np.array_equal(x, np.rint(x))):
-            raise InputError(
-                f"{key} runs from {low:.4g} to {high:.4g}. Save pixels as whole numbers from 0 to 255, "
-                "or as fractions from 0 to 1; kernbench normalises them itself."
-            )
-    return np.ascontiguousarray(x, np.uint8)
-
-
-def _labels(y: np.ndarray, key: str) -> np.ndarray:
-    if y.ndim == 2 and y.shape[1] == 1:
-        y = y[:, 0]
-    elif y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
-        y = y.argmax(1)
-    fractional = y.dtype.kind == "f" and not (np.isfinite(y).all() and np.array_equal(y, np.rint(y)))
-    if y.ndim != 1 or fractional:
-        raise InputError(f"{key} is {y.dtype} with shape {y.shape}. Give each image one whole number or name.")
-    return y
+    return Dataset(train, test, len(classes), name, tuple(map(str, classes.tolist())), tuple(notes))

@@ -1,14 +1,17 @@
 """From a suite to its jobs. Everything that can be wrong with the input is found here, before training."""
 
 import itertools
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
-from kernbench.data.datasets import MissingDownload, load
+from kernbench.data.builtin import MissingDownload
+from kernbench.data.datasets import load
+from kernbench.data.summary import summary
 from kernbench.errors import InputError
-from kernbench.launch.variants import blaming, method_of, settle
+from kernbench.launch.variants import blaming, method_of, settle, warnings
 from kernbench.regularizers.layers import select
 from kernbench.runs.job import Job
 from kernbench.runs.settings import Settings
@@ -16,6 +19,7 @@ from kernbench.suite.expansion import Suite
 from kernbench.training.models import build
 
 NOT_DOWNLOADED = "not downloaded: "
+log = logging.getLogger(__name__)
 
 
 def plan(
@@ -25,30 +29,36 @@ def plan(
     rows = [(variant.label, settle(suite, variant, precisions)) for variant in suite.variants]
     _check_layers(suite)
     with blaming(suite.where("dataset")):
-        digests = _digests(suite, data_dir, download)
+        digests, lines = _read(suite, data_dir, download)
+    for line in [*lines, *warnings(suite)]:  # only now, as bad input gets one message and nothing else
+        if line not in suite.logged:
+            suite.logged.add(line)
+            log.info("%s", line)
     paths = out.resolve(), data_dir.resolve(), tuple(path.resolve() for path in plugins)
     return [
-        Job(label, order, dataset, Settings(digests[dataset], model, seed, **settings), *paths)
+        Job(label, order, dataset, Settings(digests[dataset], model, seed, **settings), *paths, suite.layout)
         for seed, dataset, model in itertools.product(suite.seeds, suite.datasets, suite.models)
         for order, (label, settings) in enumerate(rows)
     ]
 
 
-def _digests(suite: Suite, data_dir: Path, download: bool) -> dict[str, str]:
-    digests = {}
+def _read(suite: Suite, data_dir: Path, download: bool) -> tuple[dict[str, str], list[str]]:
+    """Each dataset's digest, and lines that say what was read."""
+    digests, lines = {}, []
     for dataset in suite.datasets:
         try:
-            data = load(dataset, data_dir, download)
+            data = load(dataset, data_dir, download, suite.layout)
         except MissingDownload:
             digests[dataset] = NOT_DOWNLOADED + dataset
             continue
-        for share in {variant.settings["validation"] for variant in suite.variants}:
-            data.held_out(share)
+        for share in sorted({variant.settings["validation"] for variant in suite.variants}):
+            lines += [f"{dataset}: {line}" for line in summary(data.held_out(share), "validation" if share else "test")]
+        lines += [f"{dataset}: {note}" for note in data.notes]
         digests[dataset] = data.digest
     for first, second in itertools.combinations(digests, 2):
         if digests[first] == digests[second]:
             raise InputError(f"{first} and {second} hold the same data. Keep one.")
-    return digests
+    return digests, lines
 
 
 def _check_layers(suite: Suite) -> None:

@@ -1,7 +1,6 @@
 """A suite's variants against the methods that they name."""
 
 import contextlib
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,8 +10,6 @@ from kernbench.regularizers.methods.method import Method
 from kernbench.runs.settings import WRITTEN
 from kernbench.suite import recipe, schema
 from kernbench.suite.expansion import Suite, Variant
-
-log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -47,15 +44,25 @@ def settle(suite: Suite, variant: Variant, precisions: Sequence[str]) -> dict[st
     precision = precisions[0] if variant.settings["precision"] == "auto" else variant.settings["precision"]
     if precision not in precisions:
         raise InputError(f"{suite.where('precision')}: this device has no {precision}. Use {' or '.join(precisions)}.")
-    written = ("coefficient",) in suite.origins or "coefficient" in variant.written
-    if method.penalty and not written and recipe.published_coefficient(method.name) is None:
-        log.warning(
-            "%s: no coefficient is given or published, so it starts from %g. `kernbench tune` searches for one.",
-            variant.label,
-            WRITTEN["coefficient"].unwritten[0],
-        )
     own = {"method": method.name, "options": options, "plugin": method.plugin, "precision": precision}
     return variant.settings | idle | own
+
+
+def warnings(suite: Suite) -> Iterator[str]:
+    """What is allowed, but may not be meant."""
+    unused = set(suite.overriding)
+    for variant in suite.variants:
+        method = method_of(suite, variant)
+        unused &= variant.written | idle_settings(method).keys()
+        written = ("coefficient",) in suite.origins or "coefficient" in variant.written
+        if method.penalty and not written and recipe.published_coefficient(method.name) is None:
+            start = WRITTEN["coefficient"].unwritten[0]
+            yield (
+                f"{variant.label}: no coefficient is given or published, so it starts from {start:g}. "
+                "`kernbench tune` searches for one."
+            )
+    for name in sorted(unused):
+        yield f"warning: {suite.where(name)}: it changes nothing, as each method has its own or no use for one"
 
 
 def _options(suite: Suite, variant: Variant, method: Method) -> dict[str, Any]:

@@ -12,7 +12,10 @@ from kernbench.runs.settings import Settings
 
 @dataclass(frozen=True)
 class Job:
-    """`dataset` is a built-in name or an absolute path. `order` is the label's place in its suite."""
+    """`dataset` is a built-in name or an absolute path, and `layout` says how to read it.
+
+    `order` is the label's place in its suite.
+    """
 
     label: str
     order: int
@@ -21,6 +24,7 @@ class Job:
     out: Path
     data_dir: Path
     plugins: tuple[Path, ...]
+    layout: tuple[str, ...] = ()
 
     @functools.cached_property
     def folder(self) -> Path:

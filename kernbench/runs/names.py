@@ -1,6 +1,8 @@
 """The names of datasets and models, however people spell them."""
 
+import hashlib
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from kernbench.errors import InputError, unknown
@@ -9,7 +11,10 @@ DATASETS = ("digits", "fashion-mnist", "cifar10", "cifar100", "svhn")
 RESNETS = ("resnet8", "resnet20", "resnet18", "resnet34", "resnet50", "resnet101")
 AUGMENTATIONS = ("crop", "flip", "rotate")
 PRECISIONS = ("auto", "bf16", "tf32", "fp32")
+LAYOUTS = ("channels-first", "channels-last", "classes")
+BUILT_IN = "built-in:"  # before a dataset's name, where a folder has that name too
 _MOST_DEPTH, _MOST_WIDTH = 202, 32
+_MOST_LETTERS = 48
 
 
 def _bare(name: str) -> str:
@@ -18,7 +23,7 @@ def _bare(name: str) -> str:
 
 def dataset_name(text: str) -> str | None:
     """The built-in dataset that `text` names, if any."""
-    return next((name for name in DATASETS if _bare(name) == _bare(text)), None)
+    return next((name for name in DATASETS if _bare(name) == _bare(text.removeprefix(BUILT_IN))), None)
 
 
 def model_name(text: str) -> str:
@@ -47,5 +52,16 @@ def pick(wanted: Iterable[str], labels: Iterable[str], where: str) -> list[str]:
 
 
 def slug(text: str) -> str:
-    """A safe, short file name that resembles `text`."""
-    return re.sub(r"[^\w.=+-]+", "_", text, flags=re.ASCII).strip("._-")[:48] or "unnamed"
+    """A safe, short file name that resembles `text`. Stored runs are found by it, so it is part of the format."""
+    return re.sub(r"[^\w.=+-]+", "_", text, flags=re.ASCII).strip("._-")[:_MOST_LETTERS] or "unnamed"
+
+
+def suite_folder(name: str) -> str:
+    """The folder in `runs/` for a suite named in any script. A digest stands for what does not fit."""
+    name = unicodedata.normalize("NFC", name)
+    spaced = "".join(letter if letter.isprintable() else " " for letter in name)
+    safe = re.sub(r"[^\w.=+\x80-\U0010ffff-]+", "_", spaced, flags=re.ASCII).strip("._-")
+    if 0 < len(safe) <= _MOST_LETTERS:
+        return safe
+    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
+    return f"{safe[:_MOST_LETTERS] or 'unnamed'}-{digest}"

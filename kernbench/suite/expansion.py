@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +29,17 @@ class Variant:
 
 @dataclass
 class Suite:
+    """`logged` is what has been said of it. Copies share that set, so planning in stages says nothing twice."""
+
     name: str
     datasets: list[str]
     models: list[str]
     seeds: list[int]
     variants: list[Variant]
     origins: dict[tuple[str, ...], str]
+    layout: tuple[str, ...] = ()
+    overriding: frozenset[str] = frozenset()  # the settings that `--set` gives, or its file gives over another suite
+    logged: set[str] = field(default_factory=set, compare=False)
 
     def where(self, *key: str) -> str:
         """`file: key`, to open a message with."""
@@ -60,9 +65,16 @@ def load(source: str, assignments: Sequence[str] = (), epochs: int | None = None
             raise InputError(f"{path}: {key}: it is missing. A suite needs dataset, model, epochs and methods.")
     if only:
         methods = {label: methods[label] for label in names.pick(only, methods, "--methods")}
-    suite = Suite(values["name"], values["dataset"], values["model"], values.get("seeds", [0]), [], merged.origins)
+    where = f"{merged.origins['dataset',]}: dataset"
+    datasets = list(dict.fromkeys(dataset.resolve(where) for dataset in values["dataset"]))
+    seeds, layout = values.get("seeds", [0]), tuple(values.get("layout", ()))
+    suite = Suite(
+        values["name"], datasets, values["model"], seeds, [], merged.origins, layout, frozenset(merged.overriding)
+    )
     suite.check_size(sum(math.prod(map(len, entry.get("sweep", {}).values())) for entry in methods.values()))
     shared = {key: values[key] for key in WRITTEN if key in values}
+    if epochs:
+        _require_one_length(suite, methods, values["epochs"], epochs)
     labels = set()
     for written, entry in methods.items():
         for label, own in _swept(written, entry, suite.where("methods", written, "sweep")):
@@ -74,6 +86,23 @@ def load(source: str, assignments: Sequence[str] = (), epochs: int | None = None
             settings = recipe.filled(method, shared | own, epochs)
             suite.variants.append(Variant(label, written, method, settings, options, set(own)))
     return suite
+
+
+def _require_one_length(suite: Suite, methods: dict[str, dict[str, Any]], shared: int, epochs: int) -> None:
+    """Rows that are meant to differ in length would all get the same one, under labels that say otherwise."""
+    for label, entry in methods.items():
+        if "epochs" in entry.get("sweep", {}):
+            raise InputError(
+                f"{suite.where('methods', label, 'sweep')}: it sweeps epochs, and --epochs {epochs} would give every "
+                f"row that length. Leave it out, or drop the sweep with --set epochs={epochs}."
+            )
+    lengths = {entry.get("epochs", shared): label for label, entry in methods.items()}
+    if len(lengths) > 1:
+        rows = " and ".join(f"{label} has {length} epochs" for length, label in list(lengths.items())[:2])
+        raise InputError(
+            f"{suite.where('methods')}: {rows}, and --epochs {epochs} would hide that. "
+            "Leave it out, or pick rows of one length with --methods."
+        )
 
 
 def _swept(label: str, entry: dict[str, Any], where: str) -> Iterator[tuple[str, dict[str, Any]]]:

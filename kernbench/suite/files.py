@@ -1,14 +1,16 @@
 """Suite files: finding them, and merging them with those they extend and with `--set`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kernbench.errors import InputError, unknown
 from kernbench.runs import names
+from kernbench.runs.settings import WRITTEN
 from kernbench.suite import reader, schema
+from kernbench.suite.sources import Source
 
 _PACKAGE = Path(__file__).parents[1]
 BUNDLED = _PACKAGE / "suites" if (_PACKAGE / "suites").is_dir() else _PACKAGE.parent / "suites"
@@ -22,12 +24,21 @@ class Merged:
     values: dict[str, Any] = field(default_factory=dict)
     methods: dict[str, dict[str, Any]] = field(default_factory=dict)
     origins: dict[tuple[str, ...], str] = field(default_factory=dict)
+    overriding: set[str] = field(default_factory=set)  # settings written over a suite that has methods already
 
     def update(self, other: "Merged") -> None:
         self.values |= other.values
         self.origins |= other.origins
         for label, entry in other.methods.items():
             self.methods[label] = self.methods.get(label, {}) | entry
+
+
+def _without(entry: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    """A method's entry with neither a value nor a sweep for these keys."""
+    kept = {key: value for key, value in entry.items() if key not in keys}
+    if "sweep" in kept:
+        kept["sweep"] = {key: values for key, values in kept["sweep"].items() if key not in keys}
+    return kept
 
 
 def locate(name: str, folder: Path) -> Path:
@@ -45,14 +56,17 @@ def locate(name: str, folder: Path) -> Path:
 
 
 def read(path: Path, assignments: Sequence[str] = ()) -> Merged:
-    """`assignments` are `KEY=VALUE` or `methods.LABEL.KEY=VALUE`, with paths relative to the working folder."""
+    """`assignments` are `KEY=VALUE` or `methods.LABEL.KEY=VALUE`, with paths relative to the working folder.
+
+    A setting overrides what the files give any method. One for a single method wins over it, in either order.
+    """
     merged = _read(path, [], [])
-    for assignment in assignments:
+    for assignment in sorted(assignments, key=lambda text: text.partition("=")[0].strip() not in WRITTEN):
         where = f"--set {assignment}"
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals or key == "extends":
             raise InputError(f"{where}: write KEY=VALUE, such as seeds=[0,1] or methods.eadk.ratio=0.5.")
-        data = {key: reader.parse(text, where)}
+        data = {key: reader.parse(text, where, key)}
         if key.startswith("methods."):
             label, _, setting = key.removeprefix("methods.").rpartition(".")
             if not label:
@@ -62,6 +76,8 @@ def read(path: Path, assignments: Sequence[str] = ()) -> Merged:
         values = schema.validate(schema.SuiteFile, data, where)
         if key == "methods":
             values["only"] = list(values["methods"])
+        if key in WRITTEN:
+            merged.methods = {label: _without(entry, [key]) for label, entry in merged.methods.items()}
         _apply(merged, values, where, Path())
     return merged
 
@@ -87,6 +103,8 @@ def _read(path: Path, chain: list[Path], visited: list[Path]) -> Merged:
 
 
 def _apply(merged: Merged, values: dict[str, Any], where: str, folder: Path) -> None:
+    if merged.methods:
+        merged.overriding |= values.keys() & WRITTEN
     only, methods = values.pop("only", None), {}
     for written, entry in values.pop("methods", {}).items():
         own_name = entry.get("method", written.lower()) == written.lower()
@@ -94,9 +112,10 @@ def _apply(merged: Merged, values: dict[str, Any], where: str, folder: Path) -> 
         if label in methods:
             raise InputError(f"{where}: methods: {label!r} is listed twice. Keep one, or relabel one.")
         methods[label] = entry
+        if label in merged.methods:
+            merged.methods[label] = _without(merged.methods[label], entry.keys())
     if "dataset" in values:
-        paths = ((text, (folder / os.path.expanduser(text)).resolve()) for text in values["dataset"])
-        values["dataset"] = list(dict.fromkeys(names.dataset_name(text) or str(path) for text, path in paths))
+        values["dataset"] = [Source(text, folder) for text in values["dataset"]]
     keys: list[tuple[str, ...]] = [(key,) for key in values]
     keys += [("methods", label) for label in methods if label not in merged.methods]
     keys += [("methods", label, key) for label, entry in methods.items() for key in entry]

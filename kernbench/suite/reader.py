@@ -11,6 +11,9 @@ MOST_BYTES = 1 << 18
 MOST_VALUES = 200_000  # with aliases expanded
 MOST_DEPTH = 20
 _TAG = "tag:yaml.org,2002:"
+# Keys whose values are names, even where they look like numbers: a suite's own, and those of a method too.
+_SUITE_NAMES = {"name", "extends", "dataset", "methods", "only"}
+_METHOD_NAMES = {"method", "layers"}
 
 
 class _Loader(yaml.SafeLoader):
@@ -30,8 +33,8 @@ for _name, _pattern in {
 _Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value.replace("_", "")))
 
 
-def parse(text: bytes | str, where: str) -> Any:
-    """Keys are always text. `where` names the source in messages."""
+def parse(text: bytes | str, where: str, key: str = "") -> Any:
+    """Keys are always text. `where` names the source in messages. `key` is given if the text is just its value."""
     if len(text) > MOST_BYTES:
         raise InputError(f"{where}: a suite may be {MOST_BYTES >> 10} KiB at most. Use `sweep` or `extends`.")
     try:
@@ -40,12 +43,17 @@ def parse(text: bytes | str, where: str) -> Any:
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MOST_DEPTH:
                 raise InputError(f"nested more than {MOST_DEPTH} deep. Flatten it.")
-        loader = _Loader(text)
-        root = loader.get_single_node()
-        if root is None:
+        roots = [root for root in yaml.compose_all(text, _Loader) if root.value != ""]
+        if not roots:
             return None
-        _measure(root, {}, 0)
-        return loader.construct_document(root)
+        if len(roots) > 1:
+            raise InputError(
+                f"the `---` above line {roots[1].start_mark.line + 1} starts a second document. "
+                "Remove it, or give each suite a file."
+            )
+        _measure(roots[0], {}, 0)
+        _keep_names(roots[0], key.split(".") if key else [])
+        return _Loader("").construct_document(roots[0])
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         remedy = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Correct the YAML there."
@@ -72,6 +80,20 @@ def _measure(node: yaml.Node, sizes: dict[int, int], depth: int) -> int:
     if size > MOST_VALUES:
         raise InputError(f"its aliases expand to more than {MOST_VALUES:,} values. Use fewer.")
     return size
+
+
+def _keep_names(node: yaml.Node, keys: list[str]) -> None:
+    """So that `name: 1.10` stays as typed. `keys` lead to the node."""
+    if isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            _keep_names(value, [*keys, key.value])
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _keep_names(item, keys)
+    elif keys and node.tag in (_TAG + "int", _TAG + "float", _TAG + "bool"):
+        is_name = keys[-1] in _METHOD_NAMES or (len(keys) == 1 and keys[0] in _SUITE_NAMES)
+        if is_name:
+            node.tag = _TAG + "str"
 
 
 def _check_keys(keys: list[yaml.Node]) -> None:

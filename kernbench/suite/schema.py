@@ -66,6 +66,12 @@ def _layer(value: str) -> str:
     return value.lower() if value.lower() in KINDS else value
 
 
+def _one_channel_axis(layout: list[str]) -> list[str]:
+    if "channels-first" in layout and "channels-last" in layout:
+        raise ValueError("channels cannot be both first and last. Keep one.")
+    return layout
+
+
 def _entries(value: Any) -> Any:
     """A list of names stands for methods with no settings, as does a label with nothing after it."""
     if isinstance(value, list | str):
@@ -82,6 +88,7 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_num
 Steps = Annotated[dict[int, Amount], BeforeValidator(_steps)]
 Several = (BeforeValidator(_split), AfterValidator(_distinct))
 Text = Annotated[str, Field(min_length=1, max_length=200)]
+Layout = Annotated[str, AfterValidator(_one_of("layout", names.LAYOUTS))]
 
 
 def _written_as(name: str) -> Any:
@@ -120,6 +127,7 @@ class SuiteFile(_Settings):
     name: Text = ""
     extends: Annotated[list[str], BeforeValidator(_listed)] = []
     dataset: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_datasets), Field(min_length=1)] = []
+    layout: Annotated[list[Layout], *Several, AfterValidator(_one_channel_axis)] = []
     model: Annotated[list[Annotated[str, AfterValidator(names.model_name)]], *Several, Field(min_length=1)] = []
     seeds: Annotated[list[Annotated[Whole, Field(ge=0, lt=1 << 63)]], *Several, Field(min_length=1)] = []
     methods: Annotated[dict[Text, Entry], BeforeValidator(_entries), Field(min_length=1)] = {}

@@ -8,7 +8,8 @@ import scipy.io
 import torchvision
 from PIL import Image
 
-from kernbench.data.datasets import MissingDownload, load
+from kernbench.data.builtin import MissingDownload
+from kernbench.data.datasets import load
 from kernbench.data.images import from_arrays
 from kernbench.errors import InputError
 from tests.helpers import arrays
@@ -71,6 +72,16 @@ def test_fashion_mnist(tmp_path):
             struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape) + array.tobytes()
         )
     assert_holds(load("fashion-mnist", tmp_path), grey)
+
+
+@pytest.mark.parametrize("download", [True, False])
+@pytest.mark.parametrize("length", [0, 6, 12])
+def test_a_truncated_fashion_mnist_file_is_named(tmp_path, length, download):
+    path = tmp_path / "FashionMNIST" / "raw" / "t10k-labels-idx1-ubyte"
+    path.parent.mkdir(parents=True)
+    path.write_bytes((struct.pack(">2I", 0x801, 8) + bytes(8))[:length])
+    with pytest.raises(InputError, match=r"t10k-labels-idx1-ubyte is cut short or damaged\. Delete it"):
+        load("fashion-mnist", tmp_path, download)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +147,9 @@ def test_greyscale_with_no_channel_axis(tmp_path):
         ({"x": lambda x: x * np.nan}, "from 0 to 255"),
         ({"x": lambda x: x.reshape(len(x), -1)}, "Save images as"),
         ({"y": lambda y: y / 2}, "whole number"),
+        ({"y_train": np.eye(4)[CLEAN["y_train"]], "y_test": np.eye(3)[CLEAN["y_test"] % 3]}, "4 columns but .* 3"),
+        ({"x": lambda x: x / 255 / 1000}, "images are the same"),
+        ({"x_train": None, "train_x": CLEAN["x_train"], "train_data": CLEAN["x_train"]}, "train_x or train_data"),
         ({"y": lambda y: 0 * y}, "only one class"),
         ({"y": lambda y: y.astype(object)}, "plain arrays"),
     ],
@@ -180,3 +194,54 @@ def test_validation_comes_from_the_training_set_alone():
     parts = sorted(image.tobytes() for split in (data.train, data.test) for image in split.images)
     assert parts == sorted(image.tobytes() for image in CLEAN["x_train"])
     assert sorted(data.test.labels) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "train_images train_labels test_images test_labels",
+        "train_images train_labels val_images val_labels",
+        "trainX trainY testX testY",
+        "Xtrain ytrain Xtest ytest",
+        "training_data training_targets testing_data testing_targets",
+    ],
+)
+def test_npz_keys(keys, tmp_path):
+    np.savez(tmp_path / "a.npz", **dict(zip(keys.split(), CLEAN.values(), strict=True)), train_ids=np.arange(20))
+    data = load(str(tmp_path / "a.npz"), tmp_path)
+    assert_holds(data)
+    assert data.notes[-1] == "arrays left out: train_ids"
+
+
+def test_the_test_set_comes_before_the_validation_set(tmp_path):
+    assert_holds(saved(tmp_path, x_val=CLEAN["x_test"][:4], y_val=CLEAN["y_test"][:4]))
+
+
+def shaped(tmp_path, shape, *layout):
+    x, y = np.random.default_rng(0).integers(256, size=(8, *shape), dtype=np.uint8), np.arange(8) % 2
+    np.savez(tmp_path / "a.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+    return x, load(str(tmp_path / "a.npz"), tmp_path, layout=layout).train.images
+
+
+@pytest.mark.parametrize("shape", [(5, 8, 8), (13, 8, 8), (3, 4, 4), (3, 6, 9), (1, 6, 9)])
+def test_channels_are_found_at_either_end(shape, tmp_path):
+    x, images = shaped(tmp_path, shape)
+    np.testing.assert_array_equal(images, x.transpose(0, 2, 3, 1))
+    np.testing.assert_array_equal(*shaped(tmp_path, (*shape[1:], shape[0])))
+
+
+@pytest.mark.parametrize("shape", [(8, 8, 8), (5, 6, 7), (3, 3, 3), (20, 3, 3), (4, 4, 20)])
+def test_an_ambiguous_shape_needs_a_layout(shape, tmp_path):
+    with pytest.raises(InputError, match=f"{shape[0]} channels of .* or {shape[2]} channels of .*layout"):
+        shaped(tmp_path, shape)
+    np.testing.assert_array_equal(*shaped(tmp_path, shape, "channels-last"))
+    x, images = shaped(tmp_path, shape, "channels-first")
+    np.testing.assert_array_equal(images, x.transpose(0, 2, 3, 1))
+
+
+def test_leaked_images_are_counted_in_the_set_that_is_scored():
+    x, y = CLEAN["x_train"], CLEAN["y_train"]
+    data = from_arrays(x, y, np.concatenate([x[[0, 0, 5]], CLEAN["x_test"]]), y[:11])
+    assert (from_arrays(**CLEAN).leaked, data.leaked, data.held_out(0.2).leaked) == (0, 3, 0)
+    thrice = from_arrays(np.concatenate([x] * 3), np.tile(y, 3), CLEAN["x_test"], CLEAN["y_test"])
+    assert (thrice.leaked, thrice.held_out(0.07).leaked) == (0, 4)
