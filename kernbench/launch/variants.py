@@ -50,10 +50,8 @@ def settle(suite: Suite, variant: Variant, precisions: Sequence[str]) -> dict[st
 
 def warnings(suite: Suite) -> Iterator[str]:
     """What is allowed, but may not be meant."""
-    unused = set(suite.overriding)
     for variant in suite.variants:
         method = method_of(suite, variant)
-        unused &= variant.written | idle_settings(method).keys()
         written = ("coefficient",) in suite.origins or "coefficient" in variant.written
         if method.penalty and not written and recipe.published_coefficient(method.name) is None:
             start = WRITTEN["coefficient"].unwritten[0]
@@ -61,8 +59,25 @@ def warnings(suite: Suite) -> Iterator[str]:
                 f"{variant.label}: no coefficient is given or published, so it starts from {start:g}. "
                 "`kernbench tune` searches for one."
             )
-    for name in sorted(unused):
-        yield f"warning: {suite.where(name)}: it changes nothing, as each method has its own or no use for one"
+    for name in sorted(suite.overriding):
+        yield from _unreached(suite, name)
+
+
+def _unreached(suite: Suite, name: str) -> Iterator[str]:
+    """A setting that is written over another suite may lose to values that its writer does not see."""
+    users = [variant for variant in suite.variants if name not in idle_settings(method_of(suite, variant))]
+    if not users:
+        yield f"warning: {suite.where(name)}: it changes nothing, as no method here has a use for it"
+    inherited = []
+    for entry in dict.fromkeys(variant.entry for variant in users if name in variant.written):
+        origin = suite.origins.get(("methods", entry, name)) or suite.origins["methods", entry, "sweep"]
+        if origin != suite.origins[name,] and not origin.startswith("--set"):
+            inherited.append(entry)
+    if inherited:
+        yield (
+            f"warning: {suite.where(name)}: it loses to the inherited values of {', '.join(inherited)}. "
+            f"Write it under each, or use --set {name}=VALUE."
+        )
 
 
 def _options(suite: Suite, variant: Variant, method: Method) -> dict[str, Any]:

@@ -29,10 +29,13 @@ def test_a_value_replaces_a_sweep(tmp_path):
     assert (ratios["eadk"], ratios["eadc ratio=0.5"], len(ratios)) == (0.3, 0.5, 10)
 
 
-def test_a_setting_that_reaches_no_method_gets_a_warning(cli, tmp_path):
-    (tmp_path / "a.yaml").write_text("extends: cifar100\ncoefficient: 0.5\nmomentum: 0.8")
+def test_a_setting_that_misses_methods_gets_a_warning(cli, tmp_path):
+    (tmp_path / "a.yaml").write_text(
+        "extends: cifar100\ncoefficient: 0.5\nmomentum: 0.8\nmethods: {so: {coefficient: 1}}"
+    )
     (line,) = cli("train a.yaml --dry-run --data-dir none").err.splitlines()
-    assert "a.yaml: coefficient: it changes nothing" in line
+    assert "a.yaml: coefficient: it loses to the inherited values of dso, srip, ocnn, mst, eadk, eadc." in line
+    assert "it changes nothing" in cli("train a.yaml --dry-run --data-dir none --methods base").err
     assert cli("train a.yaml --dry-run --data-dir none --set coefficient=1").err == ""
 
 
