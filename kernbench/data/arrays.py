@@ -34,8 +34,8 @@ def _channel_axis(shape: tuple[int, ...], key: str) -> str:
         clues.add("first" if middle == last else "last")
     if len(clues) != 1:
         raise InputError(
-            f"{key} has shape {shape}, which could be {first} channels of {middle}×{last} or {last} channels of "
-            f"{first}×{middle}. Add `layout: channels-first` or `layout: channels-last` to the suite."
+            f"{key} has shape {shape}, which could be (N, C, H, W) with {first} channels or (N, H, W, C) with "
+            f"{last} channels. Add `layout: channels-first` or `layout: channels-last` to the suite."
         )
     return clues.pop()
 

@@ -16,6 +16,10 @@ from kernbench.errors import InputError
 def read_folder(path: Path, as_classes: bool) -> Dataset:
     """Without labelled test images, a fifth of each class is the test set."""
     root = scan(path)
+    if root.files and not root.images:
+        raise InputError(
+            f"it has no file that Pillow reads as an image, only such as {root.files[0]}. Convert them to PNG."
+        )
     layout = arrange(root, as_classes)
     files = [(image, name) for name, folder in layout.train.items() for image in folder.images]
     count = len(files)

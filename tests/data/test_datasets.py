@@ -232,7 +232,7 @@ def test_channels_are_found_at_either_end(shape, tmp_path):
 
 @pytest.mark.parametrize("shape", [(8, 8, 8), (5, 6, 7), (3, 3, 3), (20, 3, 3), (4, 4, 20)])
 def test_an_ambiguous_shape_needs_a_layout(shape, tmp_path):
-    with pytest.raises(InputError, match=f"{shape[0]} channels of .* or {shape[2]} channels of .*layout"):
+    with pytest.raises(InputError, match=f"with {shape[0]} channels or .* with {shape[2]} channels.*layout"):
         shaped(tmp_path, shape)
     np.testing.assert_array_equal(*shaped(tmp_path, shape, "channels-last"))
     x, images = shaped(tmp_path, shape, "channels-first")

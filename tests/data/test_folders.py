@@ -130,6 +130,14 @@ def test_any_ending_is_read_and_other_files_are_counted(tmp_path):
     assert data.notes[1] == "images left out: 1 in train/" and "not images: 2 (notes.txt" in data.notes[2]
 
 
+def test_files_that_pillow_cannot_read_are_named_as_the_cause(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "scan.dcm").write_bytes(bytes(128) + b"DICM")
+    with pytest.raises(InputError, match=r"scan\.dcm\. Convert them"):
+        read(tmp_path)
+
+
 DEEP = {
     "fractions": (".tiff", lambda x: x.astype(np.float32) / 255),
     "signed floats": (".tiff", lambda x: x.astype(np.float32) / 64 - 2),
