@@ -12,7 +12,7 @@ from kernbench.report.runs import runs_table
 from kernbench.report.table import Table
 from kernbench.runs import store
 from kernbench.runs.job import Job
-from kernbench.runs.names import slug
+from kernbench.runs.names import suite_folder
 
 if TYPE_CHECKING:
     from kernbench.launch.place import Place
@@ -48,7 +48,7 @@ def train(
 
     resources = slurm.Resources(partition, time_limit, parallelism, cpus, memory_gb)
     where = launch.choose_place(device, devices, launcher, resources)
-    out = out or Path("runs", slug(suite.name))
+    out = out or Path("runs", suite_folder(suite.name))
     download = estimate or not dry_run
     jobs = grid.plan(suite, out, data_dir, options.load_plugins(plugins), where.precisions, download)
     if dry_run or estimate or not where.run(jobs, wait, progress.epochs_bar):

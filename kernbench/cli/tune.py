@@ -11,7 +11,7 @@ from kernbench.report.results import stored_environment
 from kernbench.report.runs import runs_table
 from kernbench.report.table import Column, Table
 from kernbench.runs import store
-from kernbench.runs.names import slug
+from kernbench.runs.names import suite_folder
 
 log = logging.getLogger(__name__)
 _COLUMNS = [
@@ -60,7 +60,7 @@ def tune(
     suite, scales = (launch.load_suite(name, assignments, epochs, methods), tuning.scales(ends[0], ends[1], trials))
     resources = slurm.Resources(partition, time_limit, parallelism, cpus, memory_gb)
     where = launch.choose_place(device, devices, launcher, resources)
-    out = out or Path("runs", f"{slug(suite.name)}-tune")
+    out = out or Path("runs", f"{suite_folder(suite.name)}-tune")
     jobs = grid.plan(
         tuning.trials(suite, scales, validation), out, data_dir, options.load_plugins(plugins), where.precisions, True
     )

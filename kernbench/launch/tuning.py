@@ -113,6 +113,7 @@ def _tuned_suite(suite: Suite, best: dict[str, float], folder: Path) -> str:
         "dataset": [
             d if d in DATASETS else os.path.join(".", os.path.relpath(d, folder.resolve())) for d in suite.datasets
         ],
+        **({"layout": list(suite.layout)} if suite.layout else {}),
         "model": suite.models,
         "seeds": suite.seeds,
         **shared,

@@ -52,7 +52,7 @@ def set_up(job: Job, device: torch.device) -> Prepared:
     runtime.prepare(device, settings.precision)
     for path in job.plugins:
         plugins.load_file(path)
-    whole = datasets.load(job.dataset, job.data_dir)
+    whole = datasets.load(job.dataset, job.data_dir, layout=job.layout)
     if (whole.digest, find(settings.method).plugin) != (settings.data, settings.plugin):
         raise RunError("its data or plug-in changed after the run was planned. Run the command again.")
     data = whole.held_out(settings.validation)

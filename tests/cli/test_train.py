@@ -39,7 +39,8 @@ def test_methods_share_weights_order_and_augmentation(cli, tiny):
 
 def test_additions_reuse_runs_and_edits_do_not(cli, tiny):
     def work(*more):
-        return cli("train tiny.yaml", *more).err.splitlines()[0].partition(", in")[0]
+        lines = cli("train tiny.yaml", *more).err.splitlines()
+        return next(line for line in lines if "runs to train" in line).partition(", in")[0]
 
     assert work() == "2 runs to train, 0 already done"
     before = {path: path.read_bytes() for path in Path("runs").glob("*/*/*")}
