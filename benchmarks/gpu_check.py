@@ -8,16 +8,20 @@ import time
 from pathlib import Path
 
 METHODS = "so,dso,mc,srip,ocnn,mst,eadk,eadc,mma,mhe"
-MOST_SECONDS = 460
+MOST_SECONDS = 570
 
 
 def stages(device, model, images):
-    timing = ["kernbench", "time", "--model", model, "--device", device, "--methods", METHODS, "--format", "json"]
+    subject = ["--model", model, "--device", device]
+    programs = ["tests/regularizers/test_programs.py", "-k", "not three_cards"]
+    timing = ["kernbench", "time", *subject, "--methods", METHODS, "--format", "json"]
     return {
-        "tests": ["pytest", "-q", "-p", "no:cacheprovider", "tests/cuda"],
-        "steps": [*timing, "--budget", "15"],
+        "tests": ["pytest", "-q", "-p", "no:cacheprovider", "tests/cuda", *programs],
+        "routes": ["benchmarks.routes", *subject],
+        "steps": [*timing, "--budget", "15", "--compile"],
         "penalties": [*timing, "--penalty-only", "--engine", "both", "--budget", "10"],
-        "epoch": ["benchmarks.usual_loop", "--model", model, "--device", device, "--images", images, "--rounds", "3"],
+        "run": ["benchmarks.whole_run", *subject, "--images", images, "--compile"],
+        "epoch": ["benchmarks.usual_loop", *subject, "--images", images, "--rounds", "3"],
     }
 
 
@@ -27,12 +31,16 @@ def main():
     parser.add_argument("--device", default="cuda", help="cpu rehearses the script itself")
     parser.add_argument("--model", default="resnet18")
     parser.add_argument("--images", default="50000")
+    parser.add_argument("--stages", help="only these, such as tests,routes; the others keep their results")
     given = parser.parse_args()
     probe = [sys.executable, "-m", "kernbench", "methods", "--device", given.device]
     if status := subprocess.run(probe, stdout=subprocess.DEVNULL).returncode:
         return status
-    deadline, results = time.monotonic() + MOST_SECONDS, {}
+    deadline = time.monotonic() + MOST_SECONDS
+    results = json.loads(given.out.read_text()) if given.stages and given.out.exists() else {}
     for name, command in stages(given.device, given.model, given.images).items():
+        if given.stages and name not in given.stages.split(","):
+            continue
         start = time.monotonic()
         result = results[name] = {"command": "python -m " + " ".join(command), "passed": False}
         try:

@@ -41,6 +41,10 @@ TimeLimit = Annotated[
 Parallelism = Annotated[int, typer.Option(min=1, help="Slurm: how many jobs may run at once.")]
 Cpus = Annotated[int, typer.Option(min=1, help="Slurm: cores for a job.")]
 Memory = Annotated[int | None, typer.Option(min=1, help="Slurm: gigabytes for a job.")]
+Compile = Annotated[
+    bool | None,
+    typer.Option("--compile/--no-compile", help="Compile the network.", show_default="in a long study on GPUs"),
+]
 Wait = Annotated[bool, typer.Option(help="Slurm: wait for the jobs, or submit them and exit.")]
 
 

@@ -31,6 +31,7 @@ def time(
     batch_size: Annotated[int, typer.Option(min=2, max=1 << 16, help="With --model: images in a step.")] = 256,
     layers: Annotated[str, typer.Option(help="With --model: kinds or name patterns to regularize.")] = "conv",
     precision: Annotated[str, typer.Option(help="With --model: auto, bf16, tf32 or fp32 for the network.")] = "auto",
+    compiled: Annotated[bool, typer.Option("--compile", help="With --model: compile the network.")] = False,
     methods: options.Methods = None,
     engine: Annotated[
         Engine, typer.Option(case_sensitive=False, help="reference is the formula as published.")
@@ -67,7 +68,7 @@ def time(
         bench.time_shape(shape, stride)
     for name in models:
         if steps:
-            bench.time_steps(name, kinds, batch_size, precision)
+            bench.time_steps(name, kinds, batch_size, precision, compiled)
         else:
             bench.time_layers(name, kinds)
     with memory.capped(chosen):
@@ -75,6 +76,7 @@ def time(
     if saved is not None:
         gate.judge(bench.rows, saved, allowed)
 
+    environment["routes"] = bench.routes
     show(timings_table(bench.rows, bars, environment), form)
     if slower := [row["method"] for row in bench.rows if row.get("slower")]:
         raise RunError(f"slower than {against} by more than {tolerance}: {', '.join(dict.fromkeys(slower))}.")

@@ -26,6 +26,7 @@ def train(
     methods: options.Methods = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the runs, and which are stored.")] = False,
     estimate: Annotated[bool, typer.Option("--estimate", help="Only time a few steps, and give the hours.")] = False,
+    compiled: launch.Compile = None,
     data_dir: launch.DataDir = options.DATA_DIR,
     device: options.Device = "auto",
     devices: launch.Devices = None,
@@ -44,13 +45,15 @@ def train(
     if estimate and launcher == launch.Launcher.slurm:
         raise InputError("--estimate times the machine it runs on. Run it on a compute node, without --launcher.")
 
-    from kernbench.launch import grid, place, slurm
+    from kernbench.launch import compiling, grid, place, slurm
 
     resources = slurm.Resources(partition, time_limit, parallelism, cpus, memory_gb)
     where = launch.choose_place(device, devices, launcher, resources)
     out = out or Path("runs", suite_folder(suite.name))
     download = estimate or not dry_run
     jobs = grid.plan(suite, out, data_dir, options.load_plugins(plugins), where.precisions, download)
+    if download:
+        jobs = compiling.decide(jobs, where, compiled)
     if dry_run or estimate or not where.run(jobs, wait, progress.epochs_bar):
         return show(_listing(jobs, where, estimate), form)
     stored = list(store.records_of(jobs).values())

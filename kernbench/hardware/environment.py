@@ -16,6 +16,10 @@ class Environment(TypedDict):
     routes: NotRequired[dict[str, str]]  # for each fast route that was tried, `TAKEN` or why not
 
 
+def is_compiled(environment: Mapping[str, Any]) -> bool:
+    return environment.get("routes", {}).get(COMPILED) == TAKEN
+
+
 def hardware_of(environment: Mapping[str, Any]) -> tuple[Any, ...]:
     """Epoch times compare only where this is equal."""
-    return *(environment[key] for key in HARDWARE), environment.get("routes", {}).get(COMPILED) == TAKEN
+    return *(environment[key] for key in HARDWARE), is_compiled(environment)

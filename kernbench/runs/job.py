@@ -14,7 +14,7 @@ from kernbench.runs.settings import Settings
 class Job:
     """`dataset` is a built-in name or an absolute path, and `layout` says how to read it.
 
-    `order` is the label's place in its suite.
+    `order` is the label's place in its suite. `compiled` asks for the network to go through `torch.compile`.
     """
 
     label: str
@@ -25,6 +25,7 @@ class Job:
     data_dir: Path
     plugins: tuple[Path, ...]
     layout: tuple[str, ...] = ()
+    compiled: bool = False
 
     @functools.cached_property
     def folder(self) -> Path:

@@ -14,6 +14,7 @@ from kernbench.data.augment import DeviceImages, channel_statistics
 from kernbench.data.synthetic import random_images, random_weight
 from kernbench.hardware import runtime
 from kernbench.regularizers.api import Regularizer, penalty
+from kernbench.regularizers.backends.choice import backend_on
 from kernbench.regularizers.layers import select
 from kernbench.regularizers.methods.registry import find
 from kernbench.regularizers.names import BASE
@@ -50,6 +51,7 @@ class Bench:
     device: torch.device
     budget: float
     rows: list[Timed] = field(default_factory=list)
+    routes: dict[str, str] = field(default_factory=dict)
     samples: dict[str, Tensor] = field(default_factory=dict)
 
     def time_shape(self, shape: shapes.Shape, stride: int) -> None:
@@ -73,19 +75,20 @@ class Bench:
         rows = self._time_penalties(Subject(model=name, layers="+".join(layers)), value, weights)
         self._keep(rows, f"{name} {_SAMPLED_LAYER}", model.get_parameter(f"{_SAMPLED_LAYER}.weight"))
 
-    def time_steps(self, name: str, layers: Sequence[str], batch_size: int, precision: str) -> None:
+    def time_steps(self, name: str, layers: Sequence[str], batch_size: int, precision: str, compiled: bool) -> None:
         """The step that `train` takes, on random images. `base` is always among the rows."""
         runtime.prepare(self.device, precision)
         split = random_images(8 * batch_size)
         images = DeviceImages(split, channel_statistics(split.images), self.device, AUGMENTATIONS)
         batches = images.epoch(batch_size, torch.Generator().manual_seed(0))
-        eager: dict[Pick, str | None] = {}
+        steppers: dict[Pick, Stepper] = {}
 
         def set_up(method: str, engine: str) -> Callable[[], object]:
             choice = Choice(method, engine, layers)
-            stepper = Stepper(Step(images, lambda: _seeded_model(name), optimizers.sgd(0.9), choice, precision))
+            step = Step(images, lambda: _seeded_model(name), optimizers.sgd(0.9), choice, precision)
+            stepper = Stepper(step, compile_network=compiled)
             stepper.prepare(Rates(lr=1e-3, weight_decay=5e-4, coefficient=1e-3), batches)
-            eager[method, engine], stream = stepper.eager_reason, itertools.cycle(batches)
+            steppers[method, engine], stream = stepper, itertools.cycle(batches)
             return lambda: stepper(next(stream))
 
         plain = (BASE, "fast")
@@ -93,7 +96,8 @@ class Bench:
         cases, rows = self._run(Subject(model=name, layers="+".join(layers), batch_size=batch_size), picked, set_up)
         for pick, row in zip(cases, rows, strict=True):
             row["relative_time"], row["relative_low"], row["relative_high"] = ratio(cases[pick], cases[plain])
-            row["eager"] = eager.get(pick)
+            row["eager"] = steppers[pick].eager_reason if pick in steppers else None
+            self.routes |= steppers[pick].routes if pick in steppers else {}
         self._keep(rows, f"{name} {_SAMPLED_LAYER}", _seeded_model(name).get_parameter(f"{_SAMPLED_LAYER}.weight"))
 
     def _time_penalties(
@@ -128,6 +132,7 @@ class Bench:
 
     def _keep(self, rows: list[Timed], label: str, weight: Tensor) -> None:
         self.rows += rows
+        self.routes |= backend_on(self.device).routes
         if {"ph0", "mst"} <= {row["method"] for row in rows if not row["failure"]}:
             self.samples[label] = weight.detach().to(self.device)
 

@@ -62,7 +62,7 @@ def set_up(job: Job, device: torch.device) -> Prepared:
     choice = Choice(settings.method, settings.engine, settings.layers, settings.options)
     torch.manual_seed(derive(settings.seed, "weights"))
     step = Step(images, make_model, optimizers.sgd(settings.momentum), choice, settings.precision)
-    return Prepared(Stepper(step), images, DeviceImages(data.test, statistics, device))
+    return Prepared(Stepper(step, compile_network=job.compiled), images, DeviceImages(data.test, statistics, device))
 
 
 def rates_at(settings: Settings, epoch: int) -> Rates:

@@ -4,8 +4,10 @@ import pytest
 import torch
 
 import kernbench
-from kernbench.checks.agreement import relative_error, value_and_gradient
+from kernbench.checks.agreement import close_pair, engine_errors, relative_error, value_and_gradient
 from kernbench.hardware import runtime
+from kernbench.regularizers.backends import probes
+from kernbench.regularizers.backends.choice import backend_on
 from kernbench.training.step import Rates
 from kernbench.training.stepper import Stepper
 from tests.helpers import ON_DEVICE, VARIANTS, small_step, weight
@@ -37,7 +39,7 @@ def test_graph_against_eager_across_a_schedule_change(name):
     for rates in SCHEDULE:
         stepper.prepare(rates, batches)
         eager.set_rates(rates)
-        assert stepper.eager_reason is None
+        assert stepper.eager_reason is None and not any(each.failure for each in stepper.verdicts.values())
         for batch in batches:
             if step.regularizer:
                 eager.regularizer.generator.set_state(step.regularizer.generator.get_state())
@@ -63,3 +65,30 @@ def test_a_plugin_that_waits_for_the_host_trains_eagerly():
     stepper.prepare(SCHEDULE[0], batches)
     stepper(batches[0])
     assert stepper.eager_reason and step.totals.isfinite().all() and step.totals[1] > 0
+
+
+@pytest.mark.parametrize("route", probes.ROUTES)
+def test_every_route_runs_and_is_right(route):
+    assert backend_on(torch.device("cuda", 0)).verdict(route).failure is None
+
+
+@pytest.mark.parametrize("name", ON_DEVICE)
+def test_a_close_pair(name):
+    assert max(engine_errors(name, close_pair(weight(64, 64, 3, 3), 0.1).cuda())) < 1e-3
+
+
+@pytest.mark.parametrize("name", ON_DEVICE)
+def test_the_penalty_s_own_graph(name):
+    model = small_step(device="cuda")[0].model
+    ours, eager = (kernbench.Regularizer(model, name) for _ in range(2))
+    eager.replayed, weights = None, [layer.module.weight for layer in ours.layers]
+    for _ in range(6):
+        got, expected = ([value, *torch.autograd.grad(value, weights)] for value in (ours(), eager()))
+        torch.testing.assert_close(got, expected)
+        torch._foreach_mul_([each.data for each in weights], 1.1)
+    assert ours.replayed.verdict.failure is None
+
+
+def test_other_libraries_can_still_read_the_precision_flags():
+    runtime.prepare(torch.device("cuda", 0), "fp32")
+    assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32

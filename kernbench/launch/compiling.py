@@ -1,0 +1,44 @@
+"""Whether a study's networks are compiled. All methods on one dataset and model get the same answer."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+
+from kernbench.data import datasets
+from kernbench.hardware.environment import is_compiled
+from kernbench.launch.place import Place
+from kernbench.runs import store
+from kernbench.runs.job import Job
+
+# Pixels that one process must train on: 500 epochs of CIFAR. At a second an epoch, a fifth of that is the
+# minute or two that compiling takes. A larger network takes longer both to compile and to train.
+_REPAYS = 500 * 50_000 * 32 * 32
+
+
+def decide(jobs: Sequence[Job], place: Place, wish: bool | None) -> list[Job]:
+    """Without a `wish`, a study goes on as it began. One that has not begun is compiled if it is long and on GPUs.
+
+    On the CPU, compiling would make a run's rounding depend on the size of its study.
+    """
+    cells = defaultdict(list)
+    for job in jobs:
+        cells[job.dataset, job.settings.model].append(job)
+    chosen = {cell: _by_default(alike, place) if wish is None else wish for cell, alike in cells.items()}
+    return [dataclasses.replace(job, compiled=chosen[job.dataset, job.settings.model]) for job in jobs]
+
+
+def _by_default(jobs: Sequence[Job], place: Place) -> bool:
+    first = jobs[0]
+    folders = first.out.glob(f"{first.settings.model}-*/{store.RECORD}")
+    for record in (store.read(path.parent) for path in sorted(folders)):
+        if record and record.environments and (record.settings.data, record.settings.model) == _cell(first):
+            return is_compiled(record.environments[-1])
+    if not all(device.startswith("cuda") for device in place.devices):
+        return False
+    pixels = datasets.load(first.dataset, first.data_dir, layout=first.layout).train.images[..., 0].size
+    processes = len(jobs) if place.resources else len(place.devices)
+    return pixels * sum(job.settings.epochs for job in jobs) >= _REPAYS * processes
+
+
+def _cell(job: Job) -> tuple[str, str]:
+    return job.settings.data, job.settings.model
