@@ -7,6 +7,7 @@ from kernbench.cli import options
 from kernbench.errors import InputError
 from kernbench.report.formats import Format, show
 from kernbench.report.table import Column, Table
+from kernbench.runs.names import model_name
 
 MOST_ROWS, MOST_PLOTTED = 16_384, 120
 _COLUMNS = [
@@ -27,7 +28,8 @@ _COLUMNS = [
 
 def inspect(
     checkpoint: Annotated[
-        Path, typer.Argument(metavar="CHECKPOINT", help="A run's folder, a .safetensors file or a torch file.")
+        Path,
+        typer.Argument(metavar="CHECKPOINT", help="A run's or a model's folder, a .safetensors file or a torch file."),
     ],
     plot: options.Plot = None,
     device: Annotated[str, typer.Option(hidden=True)] = "cpu",
@@ -38,12 +40,12 @@ def inspect(
     """Measure how redundant each layer of a trained network is."""
     options.check_output(plot, "--plot")
 
+    from kernbench.geometry.checkpoints.weights import read_layers
     from kernbench.geometry.redundancy import NEAR_DEGREES, measure
-    from kernbench.geometry.weights import read_layers
     from kernbench.hardware import runtime
 
     runtime.choose_device(device)
-    weights = read_layers(checkpoint)
+    weights, remarks = read_layers(checkpoint, _order_of)
     layers = {name: measure(weight) for name, weight in weights.items() if len(weight) <= MOST_ROWS}
     if not layers:
         raise InputError(f"every layer of {checkpoint} has more than {MOST_ROWS} filters, which is the limit.")
@@ -51,6 +53,7 @@ def inspect(
         {"layer": name, "shape": "x".join(map(str, weights[name].shape)), **found.row} for name, found in layers.items()
     ]
     notes = [f"Angles are from each live filter's line to the nearest. A near duplicate is within {NEAR_DEGREES:g}°."]
+    notes += remarks
     notes += [f"{name} is left out: it has more than {MOST_ROWS} rows." for name in weights if name not in layers]
     notes += [f"{row['layer']} holds values that are not finite." for row in rows if row["dead"] is None]
     if any(weight.ndim > 2 and weight.shape[1] == 1 for weight in list(weights.values())[1:]):
@@ -62,3 +65,12 @@ def inspect(
         if len(layers) > MOST_PLOTTED:
             notes.append(f"The plot shows the first {MOST_PLOTTED} layers.")
     show(Table(str(checkpoint), _COLUMNS, rows, runtime.environment(runtime.choose_device("cpu"), "fp64"), notes), form)
+
+
+def _order_of(model: str) -> list[str]:
+    import torch
+
+    from kernbench.training.models import build
+
+    with torch.device("meta"):
+        return list(build(model_name(model), channels=3, classes=10).state_dict())

@@ -54,6 +54,8 @@ class Trap:
 def test_a_pickle_is_never_executed(cli, monkeypatch):
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
     torch.save({"state_dict": STATE, "extra": Trap()}, "a.pt")
+    assert len(cli("inspect a.pt --format json").rows) == 2
+    torch.save({"a.weight": Trap()}, "a.pt")
     assert "pickle" in cli("inspect a.pt", status=2).err
     assert not Path("sprung").exists()
 

@@ -1,0 +1,69 @@
+"""A checkpoint's convolution and linear weights by layer name, with notes on whatever is not among them."""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from kernbench.errors import InputError
+from kernbench.geometry.checkpoints import files, nests
+from kernbench.geometry.checkpoints.layers import Layers, layers_of
+from kernbench.geometry.checkpoints.pickles import REMEDY
+from kernbench.runs import store
+from kernbench.runs.record import Record
+
+_MOST_NAMED = 8
+
+
+def read_layers(path: Path, order_of: Callable[[str], Sequence[str]]) -> tuple[dict[str, Tensor], list[str]]:
+    """`order_of` gives the keys of a model's state dict, for the weights of a stored run."""
+    file = files.locate(path)
+    content = files.read(file)
+    networks = {where: layers_of(state) for where, state in nests.mappings(content.value)}
+    others = [name for each in networks.values() for name in each.others]
+    networks = {where: each for where, each in networks.items() if each.weights or each.lost}
+    layers = _joined(networks)
+    notes = [f"{name} is left out: {reason}." for name, reason in layers.lost.items()]
+    if not layers.weights:
+        cause = " ".join(notes[:3]) or (f"No matrix is named as a weight: {_some(others)}." if others else "")
+        raise InputError(f"{file} has no convolution or linear weights that can be read. {cause} {REMEDY}")
+    if len(networks) > 1:
+        notes.append(f"The file holds {len(networks)} sets of weights, and each layer is led by its set's key.")
+    if layers.others:
+        notes.append(f"Not measured, as they are not named as a layer's weight: {_some(layers.others)}.")
+    if re.search(r"-\d+-of-0*([2-9]|[1-9]\d+)\.", file.name):
+        notes.append("This is one shard of a checkpoint. Give its folder to see every layer.")
+    if content.ordered:
+        return layers.weights, notes
+    order = [key.removesuffix(".weight") for key in _run_order(file, content, order_of)]
+    if layers.weights.keys() <= set(order):
+        return {name: layers.weights[name] for name in order if name in layers.weights}, notes
+    return layers.weights, [*notes, "A safetensors file keeps no order, so the layers are sorted by name."]
+
+
+def _joined(networks: dict[str, Layers]) -> Layers:
+    """Of several networks, such as a model and its moving average, none is preferred."""
+    joined = Layers({}, {}, [])
+    for where, layers in networks.items():
+        lead = f"{where}/" if where and len(networks) > 1 else ""
+        joined.weights.update({lead + name: weight for name, weight in layers.weights.items()})
+        joined.lost.update({lead + name: reason for name, reason in layers.lost.items()})
+        joined.others.extend(lead + name for name in layers.others)
+    return joined
+
+
+def _run_order(file: Path, content: files.Content, order_of: Callable[[str], Sequence[str]]) -> Sequence[str]:
+    """Empty unless a sound record, in the file or beside it, names the model."""
+    with contextlib.suppress(ValueError):  # which covers InputError
+        record = Record.from_json(json.loads(content.record), file) if content.record else store.read(file.parent)
+        if record:
+            return order_of(record.settings.model)
+    return []
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
