@@ -1,14 +1,14 @@
-"""A table as rich text, JSON, CSV, Markdown or LaTeX. In each of them a label stays text."""
+"""A table as rich text, JSON, CSV, Markdown or LaTeX. Each keeps the title and notes, and a label stays text."""
 
 import csv
 import enum
 import json
 import re
 import sys
-import unicodedata
 from collections.abc import Callable
 from typing import Any
 
+from kernbench.report import latex
 from kernbench.report.table import Column, Table, printable
 from kernbench.runs.store import finite
 
@@ -65,18 +65,24 @@ def _panels(table: Table, room: int) -> list[list[Column]]:
 
 def _json(table: Table) -> None:
     document = {"schema": SCHEMA, "environment": table.environment, "rows": table.rows, "notes": table.notes}
+    document["title"] = table.title
     print(json.dumps(finite(document | table.extra), indent=2, allow_nan=False))
 
 
 def _csv(table: Table) -> None:
-    def cell(value: Any) -> Any:  # the apostrophe stops a spreadsheet from running text as a formula
-        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[-=+@]|[\t\r]", value) else value
+    """CSV has no place for a title or notes, so they go to stderr."""
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = printable(value)
+        return f"'{text}" if re.match(r" *[-=+@]", text) else text  # or a spreadsheet would run it as a formula
 
     keys = list({key: None for row in table.rows for key in row})
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows([keys, *([cell(row.get(key)) for key in keys] for row in finite(list(table.rows)))])
-    for note in table.notes:
-        print(printable(note), file=sys.stderr)
+    writer.writerows([map(cell, keys), *([cell(row.get(key)) for key in keys] for row in finite(list(table.rows)))])
+    for line in (table.title, *table.notes):
+        print(printable(line), file=sys.stderr)
 
 
 def _cells(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
@@ -90,50 +96,27 @@ def _markdown(table: Table) -> None:
     def escape(text: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", text)
 
+    def paragraph(text: str) -> str:  # whose start must not read as a list or a rule
+        return re.sub(r"^(\d+(?=[.)](?: |$))|(?=[-+]))", r"\1\\", escape(printable(text).strip()))
+
+    if table.title:
+        print(f"{paragraph(table.title)}\n")
     header, *body = _cells(table, escape, "**%s**")
     rule = ["---:" if column.style else ":---" for column in table.shown()]
     for cells in (header, rule, *body):
         print(f"| {' | '.join(cells)} |")
     for note in table.notes:
-        print(f"\n{escape(printable(note))}")
-
-
-_TEX = {c: "\\" + c for c in "&%$#_{}"} | {c: f"{{{c}}}" for c in "[]*"}
-_TEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-_TEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"}
-_TEX |= {"±": r"$\pm$", "°": r"$^\circ$", "×": r"$\times$", "·": r"$\cdot$", "–": "--", "—": "---"}
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho - sigma tau upsilon"
-_GREEK += " phi chi psi omega"
-_TEX |= {chr(ord("α") + i): f"$\\{name}$" for i, name in enumerate(_GREEK.split()) if name != "-"}
-_TEX |= {"Δ": r"$\Delta$", "ß": r"\ss{}", "ø": r"\o{}"}
-_ACCENTS = {
-    "\u0300": "`",
-    "\u0301": "'",
-    "\u0302": "^",
-    "\u0303": "~",
-    "\u0308": '"',
-    "\u030a": "r",
-    "\u030c": "v",
-    "\u0327": "c",
-}
-
-
-def _tex(character: str) -> str:
-    """What plain pdfLaTeX cannot set appears as its code point."""
-    if character in _TEX or character.isascii():
-        return _TEX.get(character, character)
-    base, *marks = list(unicodedata.normalize("NFKD", character))
-    if base.isascii() and base.isalnum() and all(mark in _ACCENTS for mark in marks) and len(marks) < 2:
-        return f"\\{_ACCENTS[marks[0]]}{{{base}}}" if marks else base
-    return f"(U+{ord(character):04X})"
+        print(f"\n{paragraph(note)}")
 
 
 def _latex(table: Table) -> None:
-    def escape(text: str) -> str:
-        return "".join(map(_tex, re.sub(r"-(?=-)", "-\0", text))).replace("\0", "{}")
-
-    header, *body = (" & ".join(cells) + r" \\" for cells in _cells(table, escape, r"\textbf{%s}"))
+    """Paragraphs around a tabular, and no float, so that it fits in a document's body or in its own `table`."""
+    header, *body = (" & ".join(cells) + r" \\" for cells in _cells(table, latex.escape, r"\textbf{%s}"))
     alignment = "".join("r" if column.style else "l" for column in table.shown())
-    comments = [f"% {printable(line)}" for line in (table.title, *table.notes, r"Needs \usepackage{booktabs}.")]
+    title = [
+        r"% Needs \usepackage{booktabs}.",
+        rf"\noindent {latex.escape(printable(table.title))}\par\smallskip\noindent",
+    ]
     start = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule"]
-    print("\n".join([*comments, *start, *body, r"\bottomrule", r"\end{tabular}"]))
+    notes = [rf"\par\smallskip\noindent{{\footnotesize {latex.escape(printable(note))}\par}}" for note in table.notes]
+    print("\n".join([*title, *start, *body, r"\bottomrule", r"\end{tabular}", *notes]))

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from kernbench.launch.logs import printable as printable
+
 Row = Mapping[str, Any]  # each table's own kind is declared beside the code that computes it
 ABSENT = "-"
 
@@ -56,11 +58,6 @@ class Table:
                 note = f"{' '.join(str(row[name]) for name in naming if row.get(name))}: {row[key]}"
                 if note not in self.notes:
                     self.notes.append(note)
-
-
-def printable(text: str) -> str:
-    """With line breaks and terminal escapes written out, so that they act on nothing."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def interval(low: str, high: str, style: str) -> Callable[[Row], str]:

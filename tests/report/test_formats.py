@@ -9,7 +9,10 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from kernbench.report import latex
+from kernbench.report.formats import Format, show
 from kernbench.report.study_plot import pareto_front
+from kernbench.report.table import Column, Table
 from kernbench.runs import store
 from tests.helpers import record
 
@@ -57,7 +60,8 @@ def test_markdown_and_only_a_real_effect_is_bold(study):
 
 def test_csv(study):
     rows = list(csv.DictReader(io.StringIO(study("--format", "CSV"))))
-    assert {row["method"] for row in rows} == {"base", "real", "'=1+1", "'--", *LABELS} - {"=1+1", "--"}
+    changed = {"=1+1": "'=1+1", "--": "'--", "a\x1b[31m\nb": "a\\x1b[31m\\nb"}
+    assert {row["method"] for row in rows} == {"base", "real", *(changed.get(label, label) for label in LABELS)}
     assert min(float(row["delta_low"] or 0) for row in rows) < 0  # a negative number is not escaped
 
 
@@ -67,9 +71,44 @@ def test_latex(study):
     assert r"{[}bold{]}a" in text and r"$\lambda$ \'{e} (U+6B63)" in text and r"\textbf{real}" in text
 
 
+@pytest.mark.parametrize("form", Format)
+def test_every_format_keeps_the_title_and_the_notes(form, capsys):
+    show(Table("scored on validation", [Column("a", "a")], [{"a": "x"}], {}, ["One seed only."]), form)
+    out, err = capsys.readouterr()
+    seen = "".join(line for line in (err if form == "csv" else out).splitlines() if not line.startswith("%"))
+    assert "scored on validation" in seen and "One seed only." in seen
+    if form == "csv":
+        assert out == "a\nx\n"
+
+
+@pytest.mark.parametrize("text", ["1. a", "- a", "+ a", "---", "# a", "> a", "3.5 hours", "[a]: b"])
+def test_a_markdown_title_or_note_stays_a_paragraph(text, capsys):
+    show(Table(text, [Column("a", "a")], [{"a": "x"}], {}, [text]), Format.markdown)
+    assert MarkdownIt().enable("table").render(capsys.readouterr().out).count(f"<p>{html.escape(text)}</p>") == 2
+
+
+MEANINGS = {
+    "λ=10³": r"$\lambda$=10$^{3}$",
+    "10⁻¹²": "10$^{-12}$",
+    "PH₀ Wᵀ": "PH$_{0}$ W$^{T}$",
+    "x₁²": "x$_{1}$$^{2}$",
+    "1½": r"1$\frac{1}{2}$",
+    "µ≤−1": r"$\mu$$\leq$$-$1",
+    "a≠b": r"a$\neq$b",
+    "1② ℝ": "1(U+2461) (U+211D)",
+    "e\u0301 ﬁ ％": r"\'{e} fi \%",
+}
+
+
+@pytest.mark.parametrize("text", MEANINGS)
+def test_latex_keeps_the_meaning(text):
+    assert latex.escape(text) == MEANINGS[text]
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles(study):
-    table = study("--format", "latex")
+    every = "".join(filter(str.isprintable, map(chr, range(0x2800))))
+    table = study("--format", "latex") + "\n\n".join(latex.escape(every[i : i + 40]) for i in range(0, len(every), 40))
     Path("a.tex").write_text(
         f"\\documentclass{{article}}\\usepackage{{booktabs}}\\begin{{document}}\n{table}\\end{{document}}"
     )

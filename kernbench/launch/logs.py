@@ -1,0 +1,29 @@
+"""The one log handler of the command, its workers and its Slurm jobs. No torch."""
+
+import logging
+import sys
+
+
+def printable(text: str) -> str:
+    """With line breaks and terminal escapes written out, so that they act on nothing."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+class _Lines(logging.Handler):
+    """Looks stderr up each time, because a progress bar replaces it."""
+
+    def __init__(self, has_bar: bool) -> None:
+        super().__init__()
+        self.has_bar = has_bar
+
+    def emit(self, record: logging.LogRecord) -> None:
+        record.msg, record.args = printable(record.getMessage()), None  # also for any handler that a plug-in adds
+        if not (self.has_bar and hasattr(record, "progress") and sys.stderr.isatty()):
+            print(record.msg, file=sys.stderr, flush=True)
+
+
+def start(has_bar: bool) -> None:
+    """A process that has a progress bar leaves its lines of progress out on a terminal."""
+    log = logging.getLogger("kernbench")
+    log.setLevel(logging.INFO)
+    log.handlers = [_Lines(has_bar)]
