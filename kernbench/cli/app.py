@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 import kernbench
-from kernbench.cli import check, compare, disperse, inspect, methods, progress, status, time, train, tune
+from kernbench.cli import check, compare, disperse, inspect, methods, status, time, train, tune
 from kernbench.errors import InputError, RunError
+from kernbench.launch import logs
 from kernbench.report.table import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -40,7 +41,7 @@ def _start(
     ] = False,
 ) -> None:
     """Benchmark convolution-kernel regularizers: their accuracy, their cost and their geometry."""
-    progress.start_logging()
+    logs.start(has_bar=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -58,3 +59,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(
             2 if isinstance(error, FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError) else 1
         )
+    except (MemoryError, RuntimeError) as error:
+        from kernbench.hardware import memory
+
+        if not memory.ran_out(error):
+            raise
+        print(f"error: {memory.RAN_OUT}", file=sys.stderr)
+        sys.exit(1)

@@ -8,17 +8,39 @@ import psutil
 import torch
 
 from kernbench.errors import InputError
+from kernbench.hardware import limits
+
+RAN_OUT = "out of memory. Use a smaller model, batch or shape, or more memory (--memory-gb on Slurm)."
 
 
 def available(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    """On CUDA, with what torch has cached. On the CPU, within the limits of a container, a job or `ulimit`."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    room = [psutil.virtual_memory().available, *limits.group_room()]
+    if sys.platform == "linux":
+        process = psutil.Process()
+        used = process.memory_info()
+        for kind, size in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                room.append(max(0, limit - size))
+    return min(room)
 
 
 def require(size: int, device: torch.device, what: str) -> None:
     if size > (free := available(device)):
         raise InputError(
-            f"{what} needs at least {size / 2**30:.1f} GiB, and {free / 2**30:.1f} GiB are free. Use a smaller one."
+            f"{what} needs at least {size / 2**30:.1f} GiB, and {free / 2**30:.1f} GiB of memory are free. "
+            "Use a smaller one."
         )
+
+
+def require_model(make: Callable[[], torch.nn.Module], copies: int, device: torch.device, name: str) -> None:
+    """Before it is built: room for `copies` of its weights, such as 3 for weights, gradients and momentum."""
+    with torch.device("meta"):
+        size = sum(weight.nbytes for weight in make().parameters())
+    require(copies * size, device, f"the model {name}")
 
 
 @contextlib.contextmanager
@@ -38,8 +60,8 @@ def capped(device: torch.device) -> Iterator[None]:
 
 
 def ran_out(error: Exception) -> bool:
-    text = str(error)
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in text or "bad_alloc" in text
+    said = any(words in str(error) for words in ("allocate memory", "bad_alloc", "out of memory", "not enough memory"))
+    return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 def peak_megabytes(function: Callable[[], object], device: torch.device) -> float | None:

@@ -8,7 +8,7 @@ from typing import Self
 
 from kernbench.errors import InputError, RunError
 from kernbench.hardware import runtime
-from kernbench.launch import runner, slurm, workers
+from kernbench.launch import cluster, runner, slurm, workers
 from kernbench.runs.job import Job
 from kernbench.runs.record import Record
 
@@ -34,7 +34,7 @@ class Place:
 
     @classmethod
     def on_slurm(cls, device: str, resources: slurm.Resources) -> Self:
-        kind = slurm.choose_device(device, resources.partition)
+        kind = cluster.choose_device(device, resources.partition)
         return cls([kind], runtime.CUDA_PRECISIONS if kind == "cuda" else runtime.CPU_PRECISIONS, resources)
 
     def run(self, jobs: Sequence[Job], wait: bool, progress: Progress) -> bool:
@@ -43,12 +43,13 @@ class Place:
         log.info("%d runs to train, %d already done, in %s", len(left), len(jobs) - len(left), jobs[0].out)
         if not left:
             return True
-        arrays = slurm.submit(left, self.devices[0], self.resources) if self.resources else []
-        if arrays and not wait:
-            return False
+        if self.resources:
+            slurm.submit(left, self.devices[0], self.resources)
+            if not wait:
+                return False
         with progress(left) as advance:
-            if arrays:
-                slurm.wait(arrays, left, advance)
+            if self.resources:
+                slurm.wait(left, advance)
             elif len(self.devices) > 1:
                 workers.run_on_devices(left, self.devices, advance)
             else:

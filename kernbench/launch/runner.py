@@ -8,9 +8,11 @@ from collections.abc import Callable, Sequence
 from filelock import Timeout
 
 from kernbench.errors import describe
+from kernbench.hardware import memory, runtime
 from kernbench.runs import store
 from kernbench.runs.job import Job
 from kernbench.runs.record import Record
+from kernbench.training import models
 from kernbench.training.run import train
 
 Advance = Callable[[Job, float], None]  # told how many epochs of a job are done, in fractions
@@ -27,7 +29,7 @@ def register(jobs: Sequence[Job]) -> list[Job]:
         if not done:
             left.append(job)
         if record is None or (done and (job.folder / store.CHECKPOINT).exists()):
-            with contextlib.suppress(Timeout), store.lock(job.folder).acquire(timeout=0):
+            with contextlib.suppress(Timeout), store.lock(job.folder, timeout=0):
                 if done:  # its process died just before it could clear up
                     (job.folder / store.CHECKPOINT).unlink(missing_ok=True)
                 elif store.read(job.folder) is None:
@@ -41,10 +43,10 @@ def attempt(job: Job, device: str, wait: bool, advance: Advance = lambda job, ep
     A failure is recorded and logged, not raised, so that the other jobs go on.
     """
     try:
-        with store.lock(job.folder).acquire(timeout=-1 if wait else 0):
+        with store.lock(job.folder, timeout=-1 if wait else 0):
             if not store.record_of(job).done:
                 try:
-                    train(job, device, lambda epochs: advance(job, epochs))
+                    _train_within_memory(job, device, advance)
                 except Exception as error:
                     fail(job, _explain(error))
     except Timeout:
@@ -54,7 +56,17 @@ def attempt(job: Job, device: str, wait: bool, advance: Advance = lambda job, ep
     return True
 
 
+def _train_within_memory(job: Job, device: str, advance: Advance) -> None:
+    """A run that is too large fails with that reason, instead of getting this process killed."""
+    chosen, model = runtime.choose_device(device), job.settings.model
+    memory.require_model(lambda: models.build(model, channels=1, classes=2), 3, chosen, model)
+    with memory.capped(chosen):
+        train(job, device, lambda epochs: advance(job, epochs))
+
+
 def _explain(error: Exception) -> str:
+    if memory.ran_out(error):
+        return memory.RAN_OUT
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}. Make room or mend the path, then run the command again to resume."
     return describe(error)
@@ -72,8 +84,3 @@ def run_here(jobs: Sequence[Job], device: str, advance: Advance) -> None:
     """Jobs that another process holds are left to the end, then waited for."""
     for job in [job for job in jobs if not attempt(job, device, False, advance)]:
         attempt(job, device, True, advance)
-
-
-def log_plainly() -> None:
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("kernbench").setLevel(logging.INFO)

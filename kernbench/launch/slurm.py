@@ -1,21 +1,21 @@
 """Carrying out jobs as a Slurm job array, through submitit."""
 
-import importlib.util
+import contextlib
 import logging
-import shutil
-import subprocess
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernbench.errors import InputError, RunError
-from kernbench.launch import runner
+from kernbench.errors import RunError
+from kernbench.launch import cluster, runner, task
 from kernbench.runs import store
 from kernbench.runs.job import Job
+from kernbench.runs.settings import MOST_EPOCHS
 
 _ARRAY = 1000  # Slurm's default MaxArraySize allows no more
-_MOST_TIMEOUTS = 100
+_TICKET = ".slurm-job"  # in a run's folder: the ID under which it was last submitted
 log = logging.getLogger(__name__)
 
 
@@ -30,77 +30,71 @@ class Resources:
     memory_gb: int | None
 
 
-def choose_device(requested: str, partition: str | None) -> str:
-    """The submitting machine may have no GPU of its own, so `auto` asks the cluster."""
-    if importlib.util.find_spec("submitit") is None:
-        raise InputError('--launcher slurm needs submitit. In the checkout, run: pip install ".[slurm]"')
-    if not (shutil.which("sbatch") and shutil.which("sinfo")):
-        raise InputError("Slurm's sbatch is not on the PATH. Submit from a login node, or use --launcher local.")
-    if requested not in ("auto", "cpu", "cuda"):
-        raise InputError(f"Slurm hands out the GPUs itself. Use --device cuda or cpu, not {requested!r}.")
-    command = ["sinfo", "--noheader", "--format=%G", *([f"--partition={partition}"] if partition else [])]
-    nodes = subprocess.run(command, capture_output=True, text=True, check=False)
-    if nodes.returncode or not nodes.stdout.strip():
-        raise InputError(f"Slurm has no such nodes. Check --partition against `sinfo`. {nodes.stderr}".strip())
-    if requested != "auto":
-        return requested
-    return "cuda" if "gpu" in nodes.stdout else "cpu"
+def submit(jobs: Sequence[Job], device: str, resources: Resources) -> None:
+    """Submit those that are neither done nor under way. Each array waits for the last, which keeps the parallelism."""
+    from submitit.core.utils import FailedJobError
+
+    executor = _executor(jobs[0], device, resources)
+    executor.folder.mkdir(parents=True, exist_ok=True)
+    with store.lock(executor.folder):  # against the same command in another terminal
+        busy = {job.folder for job in _under_way(jobs)}
+        if busy:
+            log.info("%d runs are already queued or running, and are not submitted again", len(busy))
+        left = [job for job in jobs if job.folder not in busy and not store.record_of(job).done]
+        for start in range(0, len(left), _ARRAY):
+            part = left[start : start + _ARRAY]
+            try:
+                sent = executor.map_array(task.Task(resources.minutes), part, [device] * len(part))
+            except FailedJobError as error:
+                raise RunError(
+                    f"Slurm refused the jobs. Check the --partition and what each asks for: {error}"
+                ) from None
+            for job, each in zip(part, sent, strict=True):
+                store.write(job.folder / _TICKET, each.job_id.encode())
+            array = sent[0].job_id.split("_")[0]
+            executor.update_parameters(slurm_dependency=f"afterany:{array}")
+            log.info("submitted %d runs as Slurm job %s; logs go to %s", len(part), array, executor.folder)
 
 
-class Task:
-    """What a Slurm job runs."""
-
-    def __call__(self, job: Job, device: str) -> None:
-        runner.log_plainly()
-        runner.attempt(job, device, wait=True)
-        if not store.record_of(job).done:
-            raise RunError(f"{job} did not finish.")  # so that Slurm, too, shows it as failed
-
-    def checkpoint(self, job: Job, device: str) -> Any:
-        """submitit calls this from a signal handler, perhaps mid-step, when the job is pre-empted or out of
-        time. So it saves nothing, and the requeued job resumes from the last regular checkpoint."""
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self, job, device)
-
-
-def submit(jobs: Sequence[Job], device: str, resources: Resources) -> list[str]:
-    """Returns the arrays' job IDs. Further arrays wait for the one before, which keeps the parallelism."""
+def _executor(job: Job, device: str, resources: Resources) -> Any:
     import submitit
 
+    if resources.partition:
+        os.environ.pop("SBATCH_PARTITION", None)  # which would outrank the script's own line
     # Without `cluster`, submitit would run the jobs locally wherever it found no Slurm.
-    executor = submitit.AutoExecutor(jobs[0].out / "slurm", cluster="slurm", slurm_max_num_timeout=_MOST_TIMEOUTS)
+    # A turn that runs out of time is requeued only if it ended an epoch.
+    executor = submitit.AutoExecutor(job.out / "slurm", cluster="slurm", slurm_max_num_timeout=MOST_EPOCHS)
     optional = {"slurm_partition": resources.partition, "mem_gb": resources.memory_gb}
     executor.update_parameters(
-        name="kernbench",
+        name=cluster.JOB_NAME,
         timeout_min=resources.minutes,
         cpus_per_task=resources.cpus,
+        slurm_srun_args=[f"--cpus-per-task={resources.cpus}"],  # srun of Slurm 22.05 to 23.11 does not inherit it
         slurm_array_parallelism=resources.parallelism,
-        slurm_signal_delay_s=min(90, 15 * resources.minutes),
+        slurm_signal_delay_s=task.warning_seconds(resources.minutes),
         **({"slurm_gres": "gpu:1"} if device == "cuda" else {}),
         **{key: value for key, value in optional.items() if value},
     )
-    arrays: list[str] = []
-    for start in range(0, len(jobs), _ARRAY):
-        part = jobs[start : start + _ARRAY]
-        if arrays:
-            executor.update_parameters(slurm_dependency=f"afterany:{arrays[-1]}")
-        try:
-            arrays.append(executor.map_array(Task(), part, [device] * len(part))[0].job_id.split("_")[0])
-        except submitit.core.utils.FailedJobError as error:
-            raise RunError(f"Slurm refused the jobs. Check the --partition and what each asks for: {error}") from None
-        log.info("submitted %d runs as Slurm job %s; logs go to %s", len(part), arrays[-1], executor.folder)
-    return arrays
+    return executor
 
 
-def wait(arrays: Sequence[str], jobs: Sequence[Job], advance: runner.Advance) -> None:
-    """Until the queue is clear of the arrays. submitit's own waiting needs Slurm's accounting, which is optional."""
-    command = ["squeue", "--noheader", "--me", "--name=kernbench", "--format=%F"]
-    pause = 1.0
-    while True:
+def _under_way(jobs: Sequence[Job]) -> list[Job]:
+    """Those in Slurm's queue, and those that some other process is training."""
+    tickets = {job.folder: path.read_text() for job in jobs if (path := job.folder / _TICKET).exists()}
+    queued = cluster.queued() if tickets else set()
+    return [
+        job
+        for job in jobs
+        if tickets.get(job.folder) in queued or store.state(job.folder, store.record_of(job)) == "running"
+    ]
+
+
+def wait(jobs: Sequence[Job], advance: runner.Advance) -> None:
+    """Until none is under way. submitit's own waiting needs Slurm's accounting, which is optional."""
+    pause, busy = 1.0, list(jobs)
+    while busy:
         time.sleep(pause := min(1.2 * pause, 30))
-        queue = subprocess.run(command, capture_output=True, text=True, check=False)
+        with contextlib.suppress(RunError):  # the controller may be restarting
+            busy = _under_way(jobs)
         for job in jobs:
             advance(job, len(store.record_of(job).epochs))
-        if queue.returncode == 0 and not set(arrays) & set(queue.stdout.split()):
-            return

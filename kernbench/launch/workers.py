@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 import torch
 from filelock import Timeout
 
-from kernbench.launch import runner
+from kernbench.launch import logs, runner
 from kernbench.runs import store
 from kernbench.runs.job import Job
 
@@ -38,7 +38,7 @@ def run_on_devices(jobs: Sequence[Job], devices: Sequence[str], advance: runner.
             with ProcessPoolExecutor(1, context, _start, (devices.count(device), lifeline)) as worker:
                 lost = _feed(worker, device, waiting, advance)
             if lost and not held.closed:
-                with contextlib.suppress(Timeout), store.lock(lost.folder).acquire(timeout=5):
+                with contextlib.suppress(Timeout), store.lock(lost.folder, timeout=5):
                     runner.fail(lost, "its process died, perhaps for lack of memory.")
 
     with lifeline, ThreadPoolExecutor(len(devices)) as threads, held:
@@ -62,7 +62,7 @@ def _feed(worker: ProcessPoolExecutor, device: str, waiting: Waiting, advance: r
 
 def _start(sharers: int, lifeline: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
-    runner.log_plainly()
+    logs.start(has_bar=False)
     if sharers > 1:
         torch.set_num_threads(max(1, torch.get_num_threads() // sharers))
     threading.Thread(target=_exit_when_closed, args=(lifeline,), daemon=True).start()

@@ -1,20 +1,22 @@
 """Runs on disk: a folder each, with `run.json`, and a checkpoint or the final weights."""
 
+import contextlib
+import errno
 import json
+import logging
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kernbench.errors import InputError
 from kernbench.runs.job import Job
 from kernbench.runs.record import Record
 
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
-
 RECORD, CHECKPOINT, WEIGHTS = "run.json", "checkpoint.safetensors", "weights.safetensors"
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
+log = logging.getLogger(__name__)
 
 
 def read(folder: Path) -> Record | None:
@@ -38,14 +40,42 @@ def records_of(jobs: Iterable[Job]) -> dict[Path, Record]:
 
 
 def scan(roots: Iterable[Path]) -> dict[Path, Record]:
-    """Every run in or under the folders, by its own folder."""
-    records = {}
-    for root in roots:
-        found = sorted(Path(folder) for folder, _, names in os.walk(root) if RECORD in names)
-        if not found:
-            raise InputError(f"there are no runs in {root}. Give a folder that `kernbench train` wrote.")
-        records.update({folder: record for folder in found if (record := read(folder))})
-    return records
+    """Every run in or under the folders, once, by its own folder."""
+    folders: dict[Path, Path] = {}
+    try:
+        for root in roots:
+            found = _run_folders(root) if root.is_dir() else {}
+            if not found:
+                raise InputError(f"there are no runs in {root}. Give a folder that `kernbench train` wrote.")
+            for real in sorted(found, key=found.__getitem__):
+                folders.setdefault(real, found[real])
+        return {folder: record for folder in folders.values() if (record := read(folder))}
+    except PermissionError as error:
+        raise InputError(
+            f"{error.filename} cannot be read, so runs may be missing. Mend its permissions, or name the other folders."
+        ) from None
+
+
+def _run_folders(root: Path) -> dict[Path, Path]:
+    """By real path. Links are followed last, and never to a folder above the root, which holds other studies."""
+    found, seen = {}, set(root.resolve().parents)
+    plain = [(root, root.resolve())]
+    linked: list[tuple[Path, Path]] = []
+    while plain or linked:
+        folder, real = (plain or linked).pop()
+        if real in seen:
+            continue
+        seen.add(real)
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name, reverse=True):
+            if entry.is_symlink() and not Path(entry).exists():
+                log.warning("warning: %s is a broken link, so any runs behind it are left out", entry.path)
+            elif entry.name == RECORD and entry.is_file():
+                found[real] = folder
+            elif entry.is_dir() and entry.is_symlink():
+                linked.append((folder / entry.name, (folder / entry.name).resolve()))
+            elif entry.is_dir():
+                plain.append((folder / entry.name, real / entry.name))
+    return found
 
 
 def save(folder: Path, record: Record) -> None:
@@ -74,21 +104,36 @@ def write(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def lock(folder: Path) -> "BaseFileLock":
-    """Held while a run is trained. The operating system releases it when its holder dies."""
+@contextlib.contextmanager
+def lock(folder: Path, timeout: float = -1) -> Iterator[None]:
+    """Held while a run is trained. The operating system releases it when its holder dies, as no marker file would be.
+
+    Raises filelock's Timeout if another process holds it for `timeout` seconds; -1 waits for ever.
+    """
     from filelock import FileLock
 
-    return FileLock(folder / ".lock")
+    guard = FileLock(folder / ".lock", fallback_to_soft=False)
+    try:
+        guard.acquire(timeout=timeout)
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        raise InputError(
+            f"the file system of {folder.parent} does not support flock, which keeps two processes off one run. "
+            "Give --out a folder on one that does, or have it mounted with flock."
+        ) from None
+    try:
+        yield
+    finally:
+        guard.release()
 
 
 def state(folder: Path, record: Record) -> str:
     """The record's state, but `interrupted` where it says running and no process is at work."""
-    from filelock import Timeout
-
     if record.state != "running":
         return record.state
     try:
-        with lock(folder).acquire(timeout=0):
+        with lock(folder, timeout=0):
             return "interrupted"
-    except (Timeout, PermissionError):
+    except (OSError, InputError):  # it is held, or cannot be tried from here
         return "running"

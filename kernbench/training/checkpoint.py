@@ -39,7 +39,9 @@ def read(folder: Path) -> tuple[dict[str, Tensor], Record] | None:
         return None
     try:
         with safetensors.safe_open(path, "pt") as file:
-            tensors, metadata = {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+            # Copies: a tensor would keep the file mapped, and Windows cannot replace a mapped file.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            metadata = file.metadata() or {}
         if metadata.get("crc32") == _checksum(tensors, metadata.get("record", "")):
             return tensors, Record.from_json(json.loads(metadata["record"]), path)
     except safetensors.SafetensorError:

@@ -20,6 +20,15 @@ def slow(weight):
         time.sleep(0.05)
     return weight.square().sum()
 """
+STUCK = """
+import os, pathlib, time, kernbench
+@kernbench.register("stuck")
+def stuck(weight):
+    while "SLURM_JOB_ID" in os.environ:
+        pathlib.Path("holding").touch()
+        time.sleep(0.05)
+    return weight.square().sum()
+"""
 TRAIN = "train tiny.yaml --set methods=[base,slow] --epochs 4 --plugin slow.py --format json"
 
 
@@ -44,6 +53,8 @@ def test_an_array_with_one_requeue(cli, tiny):
 
     until(Path("holding").exists)  # mid-step, with a checkpoint behind it
     assert [row["state"] for row in cli("status runs --format json").rows] == ["finished", "running"]
+    assert "submitted 1" not in (again := cli(f"{TRAIN} --launcher slurm --no-wait").err) and "already queued" in again
+    assert slurm("squeue", "--noheader", "--array", "--format=%i").split() == [job]
     settings = slurm("scontrol", "show", "job", job)
     assert "TimeLimit=00:30:00" in settings and "ArrayTaskThrottle=1" in settings
     slurm("scancel", "--signal=USR2", job)  # the warning that precedes pre-emption and the time limit
@@ -57,6 +68,17 @@ def test_an_array_with_one_requeue(cli, tiny):
     cli(f"{TRAIN} --out local --device cpu")
     for folder in store.scan([Path("local")]):
         assert (folder / store.WEIGHTS).read_bytes() == Path("runs/tiny", folder.name, store.WEIGHTS).read_bytes()
+
+
+@cluster
+def test_a_turn_that_ends_no_epoch_is_the_last(cli, tiny):
+    Path("stuck.py").write_text(STUCK)
+    err = cli("train tiny.yaml --set methods=[stuck] --plugin stuck.py --launcher slurm --time-limit 1 --no-wait").err
+    until(Path("holding").exists)
+    slurm("scancel", "--signal=USR2", re.search(r"Slurm job (\d+)", err)[1])
+    until(lambda: not slurm("squeue", "--noheader"))
+    (row,) = cli("status runs --format json").rows
+    assert row["state"] == "failed" and "longer --time-limit" in row["error"]
 
 
 @cluster

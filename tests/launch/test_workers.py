@@ -31,3 +31,11 @@ def test_an_interruption_ends_the_workers_and_no_other_child(tiny, tmp_path):
         assert bystander.is_alive() and set(psutil.Process().children()) == before
     finally:
         bystander.kill()
+
+
+def test_a_worker_s_log_escapes_a_label(tiny, tmp_path, capfd):
+    tiny.write_text(tiny.read_text() + '  "a\\e[2Jb": {method: base}\n')
+    jobs = grid.plan(load(str(tiny)), tmp_path / "runs", tmp_path, [], ["fp32"], download=False)
+    workers.run_on_devices(runner.register(jobs[-1:]), ["cpu"], lambda job, epochs: None)
+    log = capfd.readouterr().err
+    assert "a\\x1b[2Jb seed 0: epoch 1/2" in log and "\x1b" not in log

@@ -1,0 +1,58 @@
+"""One turn of one run on a Slurm node, and whether it gets another."""
+
+import time
+from typing import Any
+
+import psutil
+
+from kernbench.errors import InputError, RunError
+from kernbench.launch import logs, runner
+from kernbench.runs import store
+from kernbench.runs.job import Job
+
+_EARLY_SECONDS = 60  # Slurm may send its warning this much sooner than asked
+_START_SHARE = 0.1  # of the limit, for what a node does before this process starts
+
+
+def warning_seconds(minutes: int) -> int:
+    """How long before its time limit a job is told to requeue itself."""
+    return min(90, 15 * minutes)
+
+
+class Task:
+    """What a Slurm job runs. `minutes` is its time limit."""
+
+    def __init__(self, minutes: int) -> None:
+        self.minutes = minutes
+        self.epochs_before: int | None = None
+
+    def __call__(self, job: Job, device: str) -> None:
+        logs.start(has_bar=False)
+        self.epochs_before = len(store.record_of(job).epochs)
+        try:
+            runner.attempt(job, device, wait=True)
+        except InputError as error:  # this node cannot lock, though the login node could
+            runner.fail(job, str(error))
+        if not store.record_of(job).done:
+            raise SystemExit(1)  # so that Slurm, too, shows it as failed
+
+    def checkpoint(self, job: Job, device: str) -> Any:
+        """submitit calls this from a signal handler, perhaps mid-step, when the job is pre-empted or out of
+        time. So it saves nothing, and the requeued job resumes from the last regular checkpoint.
+
+        What it raises surfaces in the interrupted run, and is recorded as its failure.
+        """
+        from submitit.helpers import DelayedSubmission
+
+        record = store.record_of(job)
+        if self._out_of_time() and not record.done and len(record.epochs) == self.epochs_before:
+            raise RunError(
+                f"no epoch ended within the time limit of {self.minutes} min, so requeueing cannot help. "
+                "Run the command again with a longer --time-limit."
+            )
+        return DelayedSubmission(Task(self.minutes), job, device)
+
+    def _out_of_time(self) -> bool:
+        """Pre-emption sends the same signal, and says nothing of the next turn."""
+        turn = (1 - _START_SHARE) * 60 * self.minutes - warning_seconds(self.minutes) - _EARLY_SECONDS
+        return time.time() - psutil.Process().create_time() >= turn
