@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from kernbench.cli import options
+from kernbench.cli import options, progress
 from kernbench.errors import InputError
 from kernbench.geometry.space import Space
 from kernbench.report.formats import Format, show
@@ -13,7 +13,7 @@ _COLUMNS = [
     Column("points", "points", "d"),
     Column("method", "method"),
     Column("target_angle", "target", ".2f", optional=True),
-    Column("mean_norm", "norm", ".2f"),
+    Column("mean_norm", "norm", ".3f"),
     Column("mean_angle", "mean", ".3f"),
     Column("min_angle", "min", ".3f"),
     Column("max_angle", "max", ".3f"),
@@ -36,7 +36,7 @@ def disperse(
     dim: Annotated[int, typer.Option(help="The dimension of the space; 3 is the ordinary sphere.")] = 3,
     antipodal: Annotated[bool, typer.Option("--antipodal", help="Spread lines through the origin.")] = False,
     target_angle: Annotated[
-        str | None, typer.Option(help="Degrees for eadk to aim at, such as 43,63.", show_default="the upper bound")
+        str | None, typer.Option(help="Degrees for eadk to aim at, such as 43,63.", show_default="what it can reach")
     ] = None,
     best: Annotated[bool, typer.Option("--best", help="Search for the largest smallest angle.")] = False,
     effort: Annotated[float, typer.Option(min=0.01, max=1000, help="With --best: search this many times as long.")] = 1,
@@ -63,11 +63,12 @@ def disperse(
     from kernbench.hardware import runtime
 
     chosen = runtime.choose_device(device)
-    if best:
-        found = experiment.best(space, effort, seed, chosen, save)
-    else:
-        names = options.method_names(methods, plugins, ["eadk"] if targets else ["so", "srip", "mst", "eadk"])
-        found = experiment.by_methods(space, names, targets, seed, chosen, save)
+    with progress.bar(1) as advance:
+        if best:
+            found = experiment.best(space, effort, seed, chosen, save, advance)
+        else:
+            names = options.method_names(methods, plugins, ["eadk"] if targets else ["so", "srip", "mst", "eadk"])
+            found = experiment.by_methods(space, names, targets, seed, chosen, save, advance)
     if plot:
         from kernbench.report.geometry_plot import plot_points
 

@@ -1,7 +1,9 @@
 """Spreading points with the regularizers that training uses (section 5.2.1 of the thesis)."""
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,48 +12,58 @@ from torch import Tensor
 from kernbench.errors import RunError
 from kernbench.geometry import bounds
 from kernbench.geometry.angles import unit
+from kernbench.geometry.descent import descend, descend_with_free_target
 from kernbench.regularizers.api import penalty
 from kernbench.regularizers.methods.registry import find
 
 _STEPS, _FIRST_RATE, _LAST_RATE = 1500, 0.1, 1e-5
+_SHRINK, _LEAST_SCALE = 0.98, 0.01
+
+Advance = Callable[[float], None]  # told the share of the work that was just done
 
 
-def options_for(name: str, count: int, dim: int, antipodal: bool, target: float | None) -> dict[str, Any]:
-    """Without a target, the upper bound: aiming too high costs little, and aiming too low stops short."""
-    wanted = {"antipodal": antipodal, "target_angle": target or bounds.ceiling(count, dim, antipodal)}
+class Dispersed(NamedTuple):
+    points: np.ndarray
+    target: float | None
+
+
+def options_for(name: str, antipodal: bool, target: float | None) -> dict[str, Any]:
+    wanted = {"antipodal": antipodal, "target_angle": target}
     method = find(name)
-    options = {key: value for key, value in wanted.items() if key in method.options}
-    if "target_angle" in options and "antipodal" not in options and target is None:
-        options["target_angle"] = bounds.ceiling(count, dim, True)  # such a method always spreads lines
+    options = {key: value for key, value in wanted.items() if key in method.options and value is not None}
     method.resolve(options)
     return options
 
 
-def descend(name: str, starts: Tensor, options: dict[str, Any], rates: np.ndarray, seed: int) -> Tensor:
-    """Adam on a batch of arrangements (S, N, dim), each of them a group of one layer."""
-    points = starts.clone().requires_grad_()
-    generator = torch.Generator().manual_seed(seed)
-    mean, square = torch.zeros_like(points), torch.zeros_like(points[:, :1, :1])
-    for step, rate in enumerate(rates, 1):
-        value = penalty(name, points.flatten(0, 1), groups=len(starts), generator=generator, **options)
-        (gradient,) = torch.autograd.grad(value, points)
-        with torch.no_grad():  # one scale for each arrangement, so that it follows the true gradient
-            mean.lerp_(gradient, 0.1)
-            square.lerp_(gradient.square().mean((1, 2), keepdim=True), 0.01)
-            points.addcdiv_(mean, (square / (1 - 0.99**step)).sqrt_().add_(1e-12), value=-rate)
-    return points.detach()
+def disperse(
+    name: str, count: int, dim: int, options: dict[str, Any], seed: int, device: torch.device, advance: Advance
+) -> Dispersed:
+    """Of several random starts, the arrangement with the lowest penalty. All methods get the same directions."""
 
+    def value(points: Tensor) -> float:
+        return float(penalty(name, points, generator=torch.Generator().manual_seed(seed), **options))
 
-def disperse(name: str, count: int, dim: int, options: dict[str, Any], seed: int, device: torch.device) -> np.ndarray:
-    """Of several random starts, the arrangement with the lowest penalty. All methods get the same starts."""
     shape = (min(8, max(1, 1000 // count)), count, dim)
     starts = torch.from_numpy(unit(np.random.default_rng(seed).normal(size=shape))).to(device)
-    spacing = math.radians(bounds.ceiling(count, dim, False)) * math.sqrt(3 / dim)
-    ends = descend(name, starts, options, spacing * np.geomspace(_FIRST_RATE, _LAST_RATE, _STEPS), seed)
-    values = [float(penalty(name, end, generator=torch.Generator().manual_seed(seed), **options)) for end in ends]
+    scale = _preferred_scale(value, starts[0])
+    spacing = scale * math.radians(bounds.ceiling(count, dim, False)) * math.sqrt(3 / dim)
+    rates, tick = spacing * np.geomspace(_FIRST_RATE, _LAST_RATE, _STEPS), functools.partial(advance, 1 / _STEPS)
+    if "target_angle" in find(name).options and "target_angle" not in options:
+        ends, options = descend_with_free_target(name, scale * starts, options, rates, seed, tick)
+    else:
+        ends = descend(name, scale * starts, options, rates, seed, tick)
+    values = [value(end) for end in ends]
     if not (np.isfinite(values).any() and ends.isfinite().all()):
         raise RunError(f"{name} diverged on {count} points. Run `kernbench check` on it.")
-    return ends[int(np.nanargmin(values))].cpu().numpy()
+    return Dispersed(ends[int(np.nanargmin(values))].cpu().numpy(), options.get("target_angle"))
+
+
+def _preferred_scale(value: Callable[[Tensor], float], start: Tensor) -> float:
+    """Shrink while the penalty falls. Steps are sized to the gaps between points, too short to change a norm much."""
+    scale, least = 1.0, value(start)
+    while scale > _LEAST_SCALE and (smaller := value(_SHRINK * scale * start)) < least - 1e-9 * abs(least):
+        scale, least = _SHRINK * scale, smaller
+    return scale
 
 
 def angle_update(name: str, angles: np.ndarray, strength: float) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The experiment that `kernbench disperse` runs: each method on each number of points, measured."""
 
 import logging
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from kernbench.geometry.space import Space
 from kernbench.regularizers.methods.registry import find
 from kernbench.runs.names import slug
 
+_LOG_SECONDS = 5
+Advance = Callable[[float, str], None]  # told the share of the whole that was just done, and of what
 log = logging.getLogger(__name__)
 
 
@@ -27,7 +30,13 @@ class Arrangement(NamedTuple):
 
 
 def by_methods(
-    space: Space, names: Sequence[str], targets: Sequence[float], seed: int, device: torch.device, save: Path | None
+    space: Space,
+    names: Sequence[str],
+    targets: Sequence[float],
+    seed: int,
+    device: torch.device,
+    save: Path | None,
+    advance: Advance,
 ) -> list[Arrangement]:
     """A method that has a target angle runs once for each of `targets`, if there are any."""
     aimed = [name for name in names if targets and "target_angle" in find(name).options]
@@ -37,27 +46,46 @@ def by_methods(
     for count in space.counts:
         for name in names:
             for target in targets if name in aimed else [None]:
-                plan.append((count, name, dispersal.options_for(name, count, space.dim, space.antipodal, target)))
-    found = []
+                plan.append((count, name, dispersal.options_for(name, space.antipodal, target)))
+    found, work = [], sum(count for count, _, _ in plan)
     for count, name, options in plan:
-        log.info("spreading %d points: %s", count, name)
-        points, target = dispersal.disperse(name, count, space.dim, options, seed, device), options.get("target_angle")
+        report = _reporter(f"spreading {count} points: {name}", count / work, advance)
+        points, target = dispersal.disperse(name, count, space.dim, options, seed, device, report)
         title = f"{name} {target:g}°" if name in aimed else name
         found.append(Arrangement(title, points, describe(points, space.antipodal, name, target)))
         _save(found[-1], save, alone=len(plan) == 1)
     return found
 
 
-def best(space: Space, effort: float, seed: int, device: torch.device, save: Path | None) -> list[Arrangement]:
+def best(
+    space: Space, effort: float, seed: int, device: torch.device, save: Path | None, advance: Advance
+) -> list[Arrangement]:
     from kernbench.geometry.packing.search import search
 
     found = []
     for count in space.counts:
-        log.info("spreading %d points: best", count)
-        points = search(count, space.dim, space.antipodal, seed, device, effort)
+        report = _reporter(f"spreading {count} points: best", count / sum(space.counts), advance)
+        points = search(count, space.dim, space.antipodal, seed, device, effort, report)
         found.append(Arrangement("best", points, describe(points, space.antipodal, "best", None)))
         _save(found[-1], save, alone=len(space.counts) == 1)
     return found
+
+
+def _reporter(doing: str, weight: float, advance: Advance) -> dispersal.Advance:
+    """Passes one arrangement's progress on. Where there is no bar, a line every few seconds stands in for it."""
+    log.info("%s", doing, extra={"progress": True})
+    advance(0, doing)
+    done, logged_at = 0.0, time.monotonic()
+
+    def report(share: float) -> None:
+        nonlocal done, logged_at
+        done += share
+        advance(share * weight, doing)
+        if time.monotonic() - logged_at > _LOG_SECONDS:
+            log.info("%s, %.0f%%", doing, 100 * done, extra={"progress": True})
+            logged_at = time.monotonic()
+
+    return report
 
 
 def _save(arrangement: Arrangement, path: Path | None, alone: bool) -> None:

@@ -38,6 +38,25 @@ def test_other_dimensions(cli, arguments, angle):
     assert row["min_angle"] == pytest.approx(angle, abs=0.01)
 
 
+@pytest.mark.parametrize(("arguments", "least"), [("100 --dim 10", 67.7), ("40 --dim 4", 48), ("30 --dim 10", 81)])
+def test_the_default_target_is_reached(cli, arguments, least):
+    (row,) = cli(f"disperse --methods eadk --format json --points {arguments}").rows
+    assert row["min_angle"] > least and row["target_angle"] == pytest.approx(row["min_angle"], abs=0.1)
+
+
+@pytest.mark.parametrize(("count", "dim"), [(600, 3), (2000, 2)])
+def test_many_points_reach_their_norm(cli, count, dim):
+    (row,) = cli(f"disperse --methods so --format json --points {count} --dim {dim}").rows
+    assert row["rms_norm"] == pytest.approx((dim / count) ** 0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize("arguments", ["--methods so", "--best --effort 0.1"])
+def test_a_terminal_has_a_progress_bar(cli, monkeypatch, arguments):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    assert "100%" in cli(f"disperse --points 5,9 {arguments}").err
+
+
 def test_a_method_that_only_spreads_lines_gets_a_target_for_lines(cli):
     (row,) = cli("disperse --points 3 --methods eadc --format json").rows
     assert (row["target_angle"], row["min_angle"]) == pytest.approx((90, 90), abs=0.01)

@@ -12,7 +12,7 @@ from torch.torch_version import TorchVersion
 from kernbench.errors import InputError
 from kernbench.geometry.checkpoints.opcodes import imported_names
 
-_SAFE_FROM = (2, 10)  # advisory GHSA-63cw-57p8-fm3p
+_SAFE_FROM = "2.10"  # advisory GHSA-63cw-57p8-fm3p
 REMEDY = "Save model.state_dict() with torch.save."
 
 

@@ -14,7 +14,7 @@ def dequantise(parts: dict[str, Tensor]) -> Tensor | None:
         weight.dtype == torch.uint8 and "_zero_point" not in parts
     ):
         return None
-    scale = _spread(*others.values(), weight.shape)
+    scale = _spread(next(iter(others.values())), weight.shape)
     zero = _spread(parts.get("_zero_point", torch.zeros(())), weight.shape)
     if scale is None or zero is None:
         return None

@@ -1,7 +1,7 @@
 """The search for the largest smallest angle: anneal a batch under eadk, hop between basins, then polish."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import torch
@@ -9,14 +9,23 @@ from threadpoolctl import threadpool_limits
 
 from kernbench.geometry import bounds
 from kernbench.geometry.angles import adjacent_angles, unit
-from kernbench.geometry.dispersal import descend
+from kernbench.geometry.descent import descend
+from kernbench.geometry.dispersal import Advance
 from kernbench.geometry.packing.hopping import Chain
 from kernbench.geometry.packing.polish import polish
 
 _CHAINS, _POLISHED = 4, 2
 
 
-def search(count: int, dim: int, antipodal: bool, seed: int, device: torch.device, effort: float = 1) -> np.ndarray:
+def search(
+    count: int,
+    dim: int,
+    antipodal: bool,
+    seed: int,
+    device: torch.device,
+    effort: float = 1,
+    advance: Advance = lambda share: None,
+) -> np.ndarray:
     """Unit vectors (count, dim). `effort` scales the work of the hopping."""
 
     def smallest(points: np.ndarray) -> float:
@@ -29,7 +38,13 @@ def search(count: int, dim: int, antipodal: bool, seed: int, device: torch.devic
         annealed = sorted(_anneal(count, dim, antipodal, np.random.default_rng(first), device), key=smallest)
         chains = [Chain(p, smallest(p), antipodal, s) for p, s in zip(annealed[-_CHAINS:], seeds, strict=True)]
         try:
-            found = sorted(pool.map(lambda chain: chain.run(budget), chains), key=smallest)
+            running, done = [pool.submit(chain.run, budget) for chain in chains], 0.0
+            while done < 1:
+                unfinished = wait(running, timeout=0.5).not_done
+                share = min(0.99, sum(chain.work for chain in chains) / (_CHAINS * budget + 1)) if unfinished else 1
+                advance(share - done)
+                done = share
+            found = sorted((each.result() for each in running), key=smallest)
         finally:
             for chain in chains:  # on Ctrl-C, ends their loops
                 chain.work = 1 << 62
