@@ -5,7 +5,7 @@ from typing import Any
 
 import psutil
 
-from kernbench.errors import InputError, RunError
+from kernbench.errors import InputError
 from kernbench.launch import logs, runner
 from kernbench.runs import store
 from kernbench.runs.job import Job
@@ -38,18 +38,17 @@ class Task:
 
     def checkpoint(self, job: Job, device: str) -> Any:
         """submitit calls this from a signal handler, perhaps mid-step, when the job is pre-empted or out of
-        time. So it saves nothing, and the requeued job resumes from the last regular checkpoint.
-
-        What it raises surfaces in the interrupted run, and is recorded as its failure.
-        """
+        time. So it saves nothing, and the requeued job resumes from the last regular checkpoint."""
         from submitit.helpers import DelayedSubmission
 
         record = store.record_of(job)
         if self._out_of_time() and not record.done and len(record.epochs) == self.epochs_before:
-            raise RunError(
+            runner.fail(
+                job,
                 f"no epoch ended within the time limit of {self.minutes} min, so requeueing cannot help. "
-                "Run the command again with a longer --time-limit."
+                "Run the command again with a longer --time-limit.",
             )
+            raise SystemExit(1)  # which no handler in the interrupted code takes for its own error
         return DelayedSubmission(Task(self.minutes), job, device)
 
     def _out_of_time(self) -> bool:

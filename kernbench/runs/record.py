@@ -123,7 +123,7 @@ def _check_rows(rows: list[Any], kinds: dict[str, set[type]], needed: set[str], 
             if key in needed:
                 raise _Flaw(f"{what} lacks the key {key!r}") from None
             continue
-        if not found <= allowed:
+        if not all(issubclass(kind, tuple(allowed)) for kind in found):
             raise _Flaw(f"{key!r} of {what} has the wrong type")
 
 

@@ -34,7 +34,7 @@ def layers_of(state: State) -> Layers:
             key, value = key.removesuffix(_PACKED) + "weight", value[0]
         if owner := _owner(key):
             parts[owner[0]][owner[1]] = value
-        elif _is_matrix(value):
+        elif _is_matrix(value) or (isinstance(value, StandIn) and "." in key):  # or a module's opaque state
             found.others.append(key)
     for weight, its in parts.items():
         if not _is_layer(weight, its):

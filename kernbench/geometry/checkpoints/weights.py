@@ -28,8 +28,8 @@ def read_layers(path: Path, order_of: Callable[[str], Sequence[str]]) -> tuple[d
     layers = _joined(networks)
     notes = [f"{name} is left out: {reason}." for name, reason in layers.lost.items()]
     if not layers.weights:
-        cause = " ".join(notes[:3]) or (f"No matrix is named as a weight: {_some(others)}." if others else "")
-        raise InputError(f"{file} has no convolution or linear weights that can be read. {cause} {REMEDY}")
+        causes = notes[:3] + ([f"These are not named as a weight: {_some(others)}."] if others else [])
+        raise InputError(" ".join([f"{file} has no convolution or linear weights that can be read.", *causes, REMEDY]))
     if len(networks) > 1:
         notes.append(f"The file holds {len(networks)} sets of weights, and each layer is led by its set's key.")
     if layers.others:
