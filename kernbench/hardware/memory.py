@@ -31,7 +31,7 @@ def available(device: torch.device) -> int:
 def require(size: int, device: torch.device, what: str) -> None:
     if size > (free := available(device)):
         raise InputError(
-            f"{what} needs at least {size / 2**30:.1f} GiB, and {free / 2**30:.1f} GiB of memory are free. "
+            f"{what} needs at least {size / 2**30:.1f} GiB of memory, and {free / 2**30:.1f} GiB are free. "
             "Use a smaller one."
         )
 

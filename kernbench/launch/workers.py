@@ -7,7 +7,7 @@ import queue
 import signal
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.connection import Connection
 
@@ -42,7 +42,8 @@ def run_on_devices(jobs: Sequence[Job], devices: Sequence[str], advance: runner.
                     runner.fail(lost, "its process died, perhaps for lack of memory.")
 
     with lifeline, ThreadPoolExecutor(len(devices)) as threads, held:
-        list(threads.map(serve, devices))
+        for ended in as_completed([threads.submit(serve, device) for device in devices]):
+            ended.result()  # an error of any thread ends them all at once
 
 
 def _feed(worker: ProcessPoolExecutor, device: str, waiting: Waiting, advance: runner.Advance) -> Job | None:

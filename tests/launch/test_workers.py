@@ -12,11 +12,12 @@ from kernbench.suite.expansion import load
 ENDLESS = "import time, kernbench\nkernbench.register('endless')(lambda weight: time.sleep(600))"
 
 
-def test_an_interruption_ends_the_workers_and_no_other_child(tiny, tmp_path):
+@pytest.mark.parametrize("methods", ["base, endless", "endless, base"])
+def test_an_interruption_ends_the_workers_and_no_other_child(tiny, tmp_path, methods):
     plugin = Path(tmp_path, "endless.py")
     plugin.write_text(ENDLESS)
     load_file(plugin)
-    suite = load(str(tiny), ["methods=[base, endless]"])
+    suite = load(str(tiny), [f"methods=[{methods}]"])
     jobs = runner.register(grid.plan(suite, tmp_path / "runs", tmp_path, [plugin], ["fp32"], download=False))
     bystander = multiprocessing.get_context("spawn").Process(target=time.sleep, args=(600,))
     bystander.start()
