@@ -7,14 +7,14 @@ import queue
 import signal
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.connection import Connection
 
 import torch
 from filelock import Timeout
 
-from kernbench.launch import runner
+from kernbench.launch import logs, runner
 from kernbench.runs import store
 from kernbench.runs.job import Job
 
@@ -38,11 +38,12 @@ def run_on_devices(jobs: Sequence[Job], devices: Sequence[str], advance: runner.
             with ProcessPoolExecutor(1, context, _start, (devices.count(device), lifeline)) as worker:
                 lost = _feed(worker, device, waiting, advance)
             if lost and not held.closed:
-                with contextlib.suppress(Timeout), store.lock(lost.folder).acquire(timeout=5):
+                with contextlib.suppress(Timeout), store.lock(lost.folder, timeout=5):
                     runner.fail(lost, "its process died, perhaps for lack of memory.")
 
     with lifeline, ThreadPoolExecutor(len(devices)) as threads, held:
-        list(threads.map(serve, devices))
+        for ended in as_completed([threads.submit(serve, device) for device in devices]):
+            ended.result()  # an error of any thread ends them all at once
 
 
 def _feed(worker: ProcessPoolExecutor, device: str, waiting: Waiting, advance: runner.Advance) -> Job | None:
@@ -62,7 +63,7 @@ def _feed(worker: ProcessPoolExecutor, device: str, waiting: Waiting, advance: r
 
 def _start(sharers: int, lifeline: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
-    runner.log_plainly()
+    logs.start(has_bar=False)
     if sharers > 1:
         torch.set_num_threads(max(1, torch.get_num_threads() // sharers))
     threading.Thread(target=_exit_when_closed, args=(lifeline,), daemon=True).start()
