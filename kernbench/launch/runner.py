@@ -12,7 +12,6 @@ from kernbench.hardware import memory, runtime
 from kernbench.runs import store
 from kernbench.runs.job import Job
 from kernbench.runs.record import Record
-from kernbench.training import models
 from kernbench.training.run import train
 
 Advance = Callable[[Job, float], None]  # told how many epochs of a job are done, in fractions
@@ -46,7 +45,8 @@ def attempt(job: Job, device: str, wait: bool, advance: Advance = lambda job, ep
         with store.lock(job.folder, timeout=-1 if wait else 0):
             if not store.record_of(job).done:
                 try:
-                    _train_within_memory(job, device, advance)
+                    with memory.capped(runtime.choose_device(device)):  # or a run too large gets this process killed
+                        train(job, device, lambda epochs: advance(job, epochs))
                 except Exception as error:
                     fail(job, _explain(error))
     except Timeout:
@@ -54,14 +54,6 @@ def attempt(job: Job, device: str, wait: bool, advance: Advance = lambda job, ep
         return False
     advance(job, job.settings.epochs)
     return True
-
-
-def _train_within_memory(job: Job, device: str, advance: Advance) -> None:
-    """A run that is too large fails with that reason, instead of getting this process killed."""
-    chosen, model = runtime.choose_device(device), job.settings.model
-    memory.require_model(lambda: models.build(model, channels=1, classes=2), 3, chosen, model)
-    with memory.capped(chosen):
-        train(job, device, lambda epochs: advance(job, epochs))
 
 
 def _explain(error: Exception) -> str:

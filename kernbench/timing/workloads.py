@@ -12,7 +12,7 @@ from torch import Tensor
 from kernbench.data import shapes
 from kernbench.data.augment import DeviceImages, channel_statistics
 from kernbench.data.synthetic import random_images, random_weight
-from kernbench.hardware import runtime
+from kernbench.hardware import memory, runtime
 from kernbench.regularizers.api import Regularizer, penalty
 from kernbench.regularizers.backends.choice import backend_on
 from kernbench.regularizers.layers import select
@@ -66,6 +66,7 @@ class Bench:
 
     def time_layers(self, name: str, layers: Sequence[str]) -> None:
         """Through `kernbench.Regularizer`."""
+        memory.require_model(lambda: _seeded_model(name), 2, self.device, name)
         model = _seeded_model(name).to(self.device)
         weights: list[Tensor] = [layer.module.weight for layer in select(model, layers)[0]]
 
@@ -77,6 +78,7 @@ class Bench:
 
     def time_steps(self, name: str, layers: Sequence[str], batch_size: int, precision: str, compiled: bool) -> None:
         """The step that `train` takes, on random images. `base` is always among the rows."""
+        memory.require_model(lambda: _seeded_model(name), 3, self.device, name)
         runtime.prepare(self.device, precision)
         split = random_images(8 * batch_size)
         images = DeviceImages(split, channel_statistics(split.images), self.device, AUGMENTATIONS)

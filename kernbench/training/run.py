@@ -16,7 +16,7 @@ from kernbench.data import datasets
 from kernbench.data.augment import DeviceImages, channel_statistics
 from kernbench.errors import RunError
 from kernbench.geometry.redundancy import summarise
-from kernbench.hardware import runtime
+from kernbench.hardware import memory, runtime
 from kernbench.hardware.streams import synchronize
 from kernbench.regularizers.layers import select
 from kernbench.regularizers.methods import plugins
@@ -59,6 +59,7 @@ def set_up(job: Job, device: torch.device) -> Prepared:
     statistics = channel_statistics(data.train.images)
     images = DeviceImages(data.train, statistics, device, settings.augment)
     make_model = functools.partial(models.build, settings.model, data.train.images.shape[3], data.classes)
+    memory.require_model(make_model, 3, device, settings.model)
     choice = Choice(settings.method, settings.engine, settings.layers, settings.options)
     torch.manual_seed(derive(settings.seed, "weights"))
     step = Step(images, make_model, optimizers.sgd(settings.momentum), choice, settings.precision)
