@@ -61,9 +61,15 @@ def prepare(device: torch.device, precision: str) -> None:
 def processor(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
+    name = processor_facts().get("model name") or platform.processor()
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
+
+
+@functools.cache
+def processor_facts() -> dict[str, str]:
+    """What Linux says of the processor; elsewhere, nothing."""
     info = Path("/proc/cpuinfo")
-    model = re.search(r"^model name\s*: (.+)$", info.read_text(), re.MULTILINE) if info.exists() else None
-    return f"{model[1] if model else platform.processor()} ({torch.backends.cpu.get_cpu_capability()})"
+    return dict(re.findall(r"^(\w[\w ]*?)\s*: (.+)$", info.read_text(), re.MULTILINE)) if info.exists() else {}
 
 
 def environment(device: torch.device, precision: str) -> Environment:

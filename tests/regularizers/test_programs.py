@@ -88,6 +88,7 @@ def test_cosines(kind, shifts, batch, count, groups, monkeypatch):
         rows("random", shifts * batch, count, count).view(shifts, batch, count, -1),
     )
     products = torch.stack([matrix @ matrix.roll(shift, 2).mT for shift in reversed(range(shifts))])
+    products, slopes = products.squeeze(0), slopes.squeeze(0)
 
     def forward(backend):
         stack = products.clone()

@@ -1,23 +1,21 @@
-"""The CPU's backend: half a Gram matrix, kept buffers, Prim's tree, and the faster of torch's two libraries."""
+"""The CPU's backend: half a Gram matrix, kept buffers, Prim's tree, and float64 for close filters."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from kernbench.hardware.environment import TAKEN
+from kernbench.regularizers.backends import onednn
 from kernbench.regularizers.backends.portable import SMALL, Edges, Portable
 from kernbench.regularizers.backends.scratch import kept_buffer
 from kernbench.regularizers.limits import RESOLVED
 
-# torch sends float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it on
-# every make, but costs more per call and takes one matrix at a time.
-_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-_ONEDNN_FROM = 1 << 22  # multiply-adds per matrix; a single row, which waits for memory, counts as four
-_PIECE = 21_872  # columns; no power of two, whose rows would compete for the same cache sets
-_BLOCK = 128  # rows in a strip of a Gram matrix
 _BATCH_BELOW = 1 << 17  # entries; copying a larger weight costs more than batching saves
-
+_LARGE = 1 << 24  # multiply-adds of a product that is worth a few more calls
 _LONGEST_DOT = 21_872
+_CACHED = 1 << 15  # entries of each matrix that are mixed at once
+_SKEW = 80  # entries between matrices, whose rows would otherwise compete for the same cache sets
 
 
 class NeedsDouble(Exception):
@@ -27,6 +25,10 @@ class NeedsDouble(Exception):
 class Cpu(Portable):
     on_host = True
 
+    @property
+    def routes(self) -> dict[str, str]:
+        return {"oneDNN": TAKEN} if onednn.in_use() else {}
+
     def worth_batching(self, weight: Tensor) -> bool:
         return weight.numel() < _BATCH_BELOW
 
@@ -34,31 +36,59 @@ class Cpu(Portable):
         return kept_buffer(name, like, shape)
 
     def product(self, left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
-        batch, rows, inner = left.shape
-        columns = right.shape[2]
-        if inner == 1 or max(rows, 4) * inner * columns < _ONEDNN_FROM or not _suits_onednn(left):
-            return super().product(left, right, out)
-        if batch == 1 and out is None:
-            return _onednn(left[0], right[0])[None]
-        if out is None:
-            out = left.new_empty(batch, rows, columns)
-        for a, b, result in zip(left, right, out, strict=True):
-            result.copy_(_onednn(a, b))
-        return out
+        (batch, rows, inner), columns = left.shape, right.shape[2]
+        if rows * inner * columns < SMALL:
+            return Portable.product(self, left, right, out)
+        if onednn.suits(left, columns):
+            return onednn.product(left, right, out)
+        odd = batch % torch.get_num_threads()
+        if out is not None and 0 < odd < batch and rows * inner * columns >= _LARGE:
+            # A thread takes whole matrices of a batch, so the others would wait for the last few.
+            torch.bmm(left[:-odd], right[:-odd], out=out[:-odd])
+            for a, b, result in zip(left[-odd:], right[-odd:], out[-odd:], strict=True):
+                torch.mm(a, b, out=result)
+            return out
+        return Portable.product(self, left, right, out)
 
     def gram(self, rows: Tensor) -> Tensor:
-        """A large one is computed on one side of its diagonal only."""
+        """Of a large one, the block above the diagonal is copied from that below, and so on within the halves."""
         batch, count, width = rows.shape
-        if count < 2 * _BLOCK or width < 4 * _BLOCK:
+        if count < 128 or width < 512 or batch * count * count * width < _LARGE or (count < 256 and onednn.in_use()):
             return self.product(rows, rows.mT)
-        rows = rows.contiguous()
-        result = rows.new_empty(batch, count, count)
-        for start in range(0, count, _BLOCK):
-            stop = start + _BLOCK
-            strip = self.product(rows[:, start:], rows[:, start:stop].mT)
-            result[:, start:, start:stop] = strip
-            result[:, start:stop, stop:] = strip[:, _BLOCK:].mT
+        rows, half, result = rows.contiguous(), count // 2, rows.new_empty(batch, count, count)
+        top, bottom = rows[:, :half], rows[:, half:]
+        across = self.product(bottom, top.mT)
+        result[:, half:, :half], result[:, :half, half:] = across, across.mT
+        if count % 2:
+            result[:, :half, :half], result[:, half:, half:] = self.gram(top), self.gram(bottom)
+        else:
+            halves = self.gram(rows.view(2 * batch, half, width))
+            result[:, :half, :half], result[:, half:, half:] = halves[::2], halves[1::2]
         return result
+
+    def mix(self, weights: Tensor, source: Tensor, out: Tensor, scale: float = 1.0) -> None:
+        """Where the result is not contiguous, a few rows at a time, each a small product that stays in the cache."""
+        _, phases, _, columns = source.shape
+        if out.is_contiguous() or phases > 1 or columns < 64:
+            return super().mix(weights, source, out, scale)
+        weights, step = weights * scale, max(1, _CACHED // columns)
+        for part, result in zip(source[:, 0].split(step, 1), out.split(step, 2), strict=True):
+            mixed = self.scratch("mixed rows", source, (part.shape[1], len(weights), columns))
+            torch.bmm(weights.expand(len(mixed), -1, -1), part.transpose(0, 1), out=mixed)
+            result.copy_(mixed.transpose(0, 1).unflatten(0, out.shape[:2]))
+
+    def mix_mirrored(self, weights: Tensor, source: Tensor, out: Tensor) -> None:
+        """torch's channel shuffle transposes faster than its general copy."""
+        (count, _, size, _), entries = source.shape, source[0].numel()
+        if size < 64:
+            return super().mix_mirrored(weights, source, out)
+        whole = self.scratch("mirrored", source, (weights.shape[1], entries + _SKEW))[:, :entries]
+        whole[:count] = source.view(count, -1)
+        step = max(2, (1 << 18) // entries)  # results this small are made in pages already touched
+        for part, result in zip(source[: len(whole) - count].split(step), whole[count:].split(step), strict=True):
+            pixels = part.view(1, -1, 1, size * size).permute(0, 3, 1, 2)
+            result.copy_(torch.channel_shuffle(pixels, size).permute(0, 2, 3, 1).reshape(result.shape))
+        torch.mm(weights, whole, out=out.view(len(out), -1))
 
     def sum_squares(self, entries: Tensor, weight: float = 1, total: Tensor | None = None) -> Tensor:
         """One long sum would lose digits here, so a large tensor is summed by rows."""
@@ -115,11 +145,3 @@ class Cpu(Portable):
             mode="sum",
             per_sample_weights=torch.cat([own, across, across], 1).view(-1)[order],
         ).view_as(matrix)
-
-
-def _suits_onednn(left: Tensor) -> bool:
-    return _ONEDNN and left.dtype == torch.float32 and bool(torch.backends.mkldnn.enabled)
-
-
-def _onednn(left: Tensor, right: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise.default(left, right.T, None, "none", [], "")

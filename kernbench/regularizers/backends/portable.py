@@ -32,6 +32,7 @@ class Portable:
 
     `on_host` says that a call is cheap and its result can be read at once, as on a CPU and unlike on a GPU.
     A *stack* is (S, B, M, M): for each shift up to zero, which comes last, the products of M filters.
+    With the zero shift alone it is (B, M, M).
     """
 
     on_host = False
@@ -102,12 +103,12 @@ class Portable:
         limit = cosine_limit(stack.dtype)
         cosecants = self._cosecants(stack.clamp_(-limit, limit))
         if stack.dtype == torch.float32:
-            _measure_closest(stack[-1], cosecants[-1], matrix * inverse.unsqueeze(2))
+            _measure_closest(_unshifted(stack), _unshifted(cosecants), matrix * inverse.unsqueeze(2))
         return inverse, cosecants
 
     def _normalise(self, stack: Tensor, squares: Tensor, filters: int) -> Tensor:
         inverse = squares.rsqrt().masked_fill_(~live_filters(squares, filters), 0.0)
-        stack[-1].diagonal(0, 1, 2).zero_()
+        _unshifted(stack).diagonal(0, 1, 2).zero_()
         stack.mul_(inverse.unsqueeze(2) * inverse.unsqueeze(1))
         return inverse
 
@@ -118,15 +119,15 @@ class Portable:
     def from_cosines(self, stack: Tensor, slopes: Tensor, inverse: Tensor, scale: float, own: Tensor) -> Tensor:
         """The chain rule through `to_cosines`: the slopes in the products, from the stack of cosines.
 
-        The slopes in the cosines are `scale · slopes`, and those in the squares `2 · own`. Both stacks may be spoilt.
+        The slopes in the cosines are `scale · slopes`, and those in the squares `own`. Both stacks may be spoilt.
         """
-        radial = stack.mul_(slopes)[-1].sum(2)
-        if len(stack) > 1:  # the shifts beyond zero are the transposes of those before it
+        radial = _unshifted(stack.mul_(slopes)).sum(2)
+        if stack.ndim == 4:  # the shifts beyond zero are the transposes of those before it
             shifted = stack[:-1].sum(0)
             radial.add_(shifted.sum(2)).add_(shifted.sum(1))
         scaled = inverse * scale
         slopes.mul_(scaled.unsqueeze(2) * inverse.unsqueeze(1))
-        slopes[-1].diagonal(0, 1, 2).copy_(radial.mul_(scaled).mul_(inverse).neg_().add_(own, alpha=2))
+        torch.addcmul(own, radial.mul_(scaled), inverse, value=-1, out=_unshifted(slopes).diagonal(0, 1, 2))
         return slopes
 
     # Trees
@@ -148,6 +149,10 @@ class Portable:
         gradient = matrix * own.unsqueeze(2)
         gradient.scatter_add_(1, edges.first.unsqueeze(2).expand_as(moves), -moves)
         return gradient.scatter_add_(1, edges.second.unsqueeze(2).expand_as(moves), moves.mul_(edges.sign.unsqueeze(2)))
+
+
+def _unshifted(stack: Tensor) -> Tensor:
+    return stack[-1] if stack.ndim == 4 else stack
 
 
 def _rows(matrix: Tensor, indices: Tensor) -> Tensor:

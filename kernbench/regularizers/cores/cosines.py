@@ -18,10 +18,10 @@ class Cosines:
 
     def __init__(self, kernels: Kernels, core: Gram | SelfConvolution) -> None:
         self.core, self.backend, self.values = core, kernels.backend, core.products
-        self._stack = self.values.view(-1, *self.values.shape[-3:])
         self.squares = core.diagonal.clone(memory_format=torch.contiguous_format)
-        self.inverse, cosecants = self.backend.to_cosines(self._stack, self.squares, kernels.matrix, kernels.shape[0])
-        self.cosecants = cosecants.view_as(self.values)
+        self.inverse, self.cosecants = self.backend.to_cosines(
+            self.values, self.squares, kernels.matrix, kernels.shape[0]
+        )
 
     def pairs(self) -> Tensor:
         """The mask (B, M, M) of distinct live filters."""
@@ -38,5 +38,4 @@ class Cosines:
         if slopes.dtype == torch.float64:  # at the limit lie duplicates, where the slope is all rounding
             slopes.mul_(self.values.abs() < cosine_limit(slopes.dtype))
         own = torch.zeros_like(self.squares) if own is None else own
-        stack = self.backend.from_cosines(self._stack, slopes.view_as(self._stack), self.inverse, scale, own)
-        return self.core.pull(stack.view_as(self.values), 1.0)
+        return self.core.pull(self.backend.from_cosines(self.values, slopes, self.inverse, scale / 2, own), 2.0)

@@ -32,13 +32,14 @@ class SelfConvolution:
     def __init__(self, kernels: Kernels, stride: tuple[int, ...], smaller: bool) -> None:
         self.kernels, self.backend = kernels, kernels.backend
         backend, matrix = kernels.backend, kernels.matrix
-        self.plan = plan = transforms(tuple(kernels.shape[2:]), stride, matrix.device, matrix.dtype)
         batch, filters, _ = matrix.shape
+        apart = max(stride) > 1 and 32 <= filters <= 2 * kernels.shape[1]  # where products cost more than transforms
+        self.plan = plan = transforms(tuple(kernels.shape[2:]), stride, apart, matrix.device, matrix.dtype)
         points, width = len(plan.evaluate) // plan.phases, plan.phases * kernels.shape[1]
         self.forms = backend.scratch("forms", matrix, (points * batch, filters, width))
         backend.mix(plan.evaluate, self._by_tap(matrix), self._by_form(self.forms))
 
-        self.transposed = smaller and filters > width
+        self.transposed = smaller and filters > width and not apart
         forms, firsts = self.forms.mT if self.transposed else self.forms, plan.pairs * batch
         size = forms.shape[1]
         self.paired = backend.scratch("paired", matrix, (points - plan.pairs, batch, size, size))

@@ -35,20 +35,37 @@ class Transforms(NamedTuple):
 
 @functools.cache  # never evicted: a CUDA graph may hold the addresses
 def transforms(
-    kernel: tuple[int, ...], stride: tuple[int, ...], device: torch.device, dtype: torch.dtype
+    kernel: tuple[int, ...], stride: tuple[int, ...], apart: bool, device: torch.device, dtype: torch.dtype
 ) -> Transforms:
-    """A strided kernel is a stride-1 kernel of ⌈k/s⌉ taps on min(s, k) times the channels, per axis."""
+    """A strided kernel is a stride-1 kernel of ⌈k/s⌉ taps on min(s, k) times the channels, per axis.
+
+    Those phases of a form are multiplied side by side, or with `apart` each as a form of its own. That makes
+    more products to interpolate from, but leaves out the phases that are zero: half of a 3×3 kernel's at stride 2.
+    """
     taps = [-(-k // s) for k, s in zip(kernel, stride, strict=True)]
     forms, shifts, pairs = _real_points(taps) if max(taps) <= 3 else _roots_of_unity(taps)
     phases, half = _phases(kernel, stride), len(shifts) // 2
     evaluate = np.tensordot(forms, phases, 1)
+    if apart:
+        evaluate, shifts, pairs = _phases_apart(evaluate, shifts, pairs)
     ordered = np.concatenate([shifts[: half + 1], shifts[:half:-1]])
-    partner = np.concatenate(np.split(np.arange(len(forms)), [pairs, -pairs])[::-1])
+    partner = _partners(len(evaluate), pairs)
     there, back = (each.reshape(-1, math.prod(kernel)) for each in (evaluate, evaluate[partner]))
     matrices = (there, shifts[: half + 1], ordered.T[partner[:-pairs]], back.T)
     with torch.inference_mode(False):
         constants = [torch.tensor(np.ascontiguousarray(m), dtype=dtype, device=device) for m in matrices]
-    return Transforms(pairs, phases.shape[1], *constants)
+    return Transforms(pairs, evaluate.shape[1], *constants)
+
+
+def _partners(count: int, pairs: int) -> np.ndarray:
+    return np.concatenate(np.split(np.arange(count), [pairs, -pairs])[::-1])
+
+
+def _phases_apart(evaluate: np.ndarray, shifts: np.ndarray, pairs: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """A phase is kept if it is zero in neither a form nor its partner."""
+    filled = np.abs(evaluate).sum(2) > 0
+    points, phases = np.nonzero(filled & filled[_partners(len(filled), pairs)])
+    return evaluate[points, phases, None], shifts[:, points], int((points < pairs).sum())
 
 
 def _phases(kernel: tuple[int, ...], stride: tuple[int, ...]) -> np.ndarray:

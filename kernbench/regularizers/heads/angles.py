@@ -37,8 +37,8 @@ def _disperse(cosines: Cosines, ratio: float, degrees: float, antipodal: bool) -
 
 def mma(kernels: Kernels) -> Evaluated:
     cosines = Cosines(kernels, Gram(kernels))
-    nearest, where = cosines.values.masked_fill(~cosines.pairs(), -2.0).max(2, keepdim=True)
-    counted = (nearest > -2).to(nearest.dtype)
+    nearest, where = cosines.values.where(cosines.pairs(), -2.0).max(2, keepdim=True)
+    counted = torch.gt(nearest, -2, out=torch.empty_like(nearest))
     share = counted / counted.sum(1, keepdim=True).clamp_min_(1)
 
     def gradient() -> Tensor:

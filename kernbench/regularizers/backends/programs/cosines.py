@@ -11,10 +11,16 @@ from kernbench.regularizers.limits import DEAD, RESOLVED, cosine_limit
 _RUN, _ROWS, _COLUMNS = 512, 16, 128
 
 
+def _sizes(stack: Tensor) -> tuple[int, int, int]:
+    """The number of shifts, the entries of each, and the filters in a group."""
+    entries = stack.shape[-3:].numel()
+    return stack.numel() // entries, entries, stack.shape[-1]
+
+
 def to_cosines(stack: Tensor, squares: Tensor, matrix: Tensor, filters: int) -> tuple[Tensor, Tensor]:
     """An instance takes one filter. Unlike the portable route, it measures all close pairs, not just the closest."""
     inverse, cosecants = torch.empty_like(squares), torch.empty_like(stack)
-    sizes = len(stack), stack.stride(0), stack.shape[2], matrix.shape[2], filters
+    sizes = *_sizes(stack), matrix.shape[2], filters
     limits = {"DEAD": DEAD**2, "RESOLVED": RESOLVED, "LIMIT": cosine_limit(torch.float32)}
     launch.launch(_to_cosines, squares.numel(), stack, cosecants, inverse, squares, matrix, *sizes, **limits, RUN=_RUN)
     return inverse, cosecants
@@ -78,8 +84,8 @@ def _to_cosines(
 def from_cosines(cosines: Tensor, slopes: Tensor, inverse: Tensor, scale: float, own: Tensor) -> Tensor:
     """An instance takes a few filters. It reads their columns too, so the result is a new stack."""
     out = torch.empty_like(slopes)
-    shifts, batch, count, _ = out.shape
-    arguments = cosines, slopes, inverse, own, scale, shifts, out.stride(0), count
+    batch, count = inverse.shape
+    arguments = cosines, slopes, inverse, own, scale, *_sizes(out)
     launch.launch(_from_cosines, batch * triton.cdiv(count, _ROWS), out, *arguments, ROWS=_ROWS, COLUMNS=_COLUMNS)
     return out
 
@@ -103,5 +109,5 @@ def _from_cosines(
             if not unshifted:  # the shifts beyond zero are the transposes of those before it
                 radial += tl.load(slopes + mirrored, inside, 0.0) * tl.load(cosines + mirrored, inside, 0.0)
             tl.store(out + at, slope * scales, inside & ~(unshifted & (i == j)))
-    diagonal = 2 * tl.load(own + group + i, i < count, 0.0) - tl.sum(radial, 1)[:, None] * (scale * ours) * ours
+    diagonal = tl.load(own + group + i, i < count, 0.0) - tl.sum(radial, 1)[:, None] * (scale * ours) * ours
     tl.store(out + tl.cast(shifts - 1, tl.int64) * shift_stride + (group + i) * count + i, diagonal, i < count)
