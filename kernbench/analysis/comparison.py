@@ -1,22 +1,18 @@
 """Each group's accuracy and time, against its baseline."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from statistics import fmean, stdev
-from typing import NotRequired, TypedDict, cast
+from statistics import fmean
+from typing import Literal, NotRequired, TypedDict, cast
 
-from kernbench.analysis.groups import Group, baseline_for
+from kernbench.analysis.comparability import Pairing, differences, pair
+from kernbench.analysis.groups import Group, group, spelled
 from kernbench.analysis.statistics import LEVEL, deviation, holm, mean, paired
+from kernbench.analysis.times import Times, times_of
 from kernbench.regularizers.names import BASE
 from kernbench.runs.names import pick
 from kernbench.runs.record import Record
-
-
-class Times(TypedDict):
-    epoch_seconds: float | None
-    relative_time: float | None
-    relative_time_std: float | None
-    relative_time_on: float | None
+from kernbench.runs.settings import short
 
 
 class Geometry(TypedDict):
@@ -35,7 +31,13 @@ class Compared(Times, Geometry):
     model: str
     method: str
     variant: str | None
+    coefficient: float | None
+    coefficient_schedule: str | None
+    baseline: str | None
+    differs: str | None
+    settings: str | None
     epochs: int
+    window: int
     precision: str
     split: str
     runs: int
@@ -51,45 +53,65 @@ class Compared(Times, Geometry):
     delta_low: float | None
     delta_high: float | None
     p_value: float | None
+    pairing: str | None
+    leaked: int | None
     note: str | None
     significant: bool
+    verdict: Literal["better", "worse"] | None
     published_top1: NotRequired[float | None]
     published_relative_time: NotRequired[float | None]
 
 
 def baseline_label(records: Sequence[Record], wanted: str | None) -> str:
-    """By default `base`, or else the first label that has that method."""
+    """By default `base`, or else a label that has that method: the first, or among tuning's trials the best."""
     records = sorted(records, key=lambda record: record.order)
     labels = list(dict.fromkeys(record.label for record in records))
-    if wanted is None:
-        plain = [record.label for record in records if record.settings.method == BASE]
-        return BASE if BASE in labels or not plain else plain[0]
-    return pick([wanted], labels, "--baseline")[0]
+    if wanted is not None:
+        return pick([wanted], labels, "--baseline")[0]
+    plain = [] if BASE in labels else [record for record in records if record.settings.method == BASE]
+    if not plain:
+        return BASE
+    if not all(record.settings.validation for record in plain):
+        return plain[0].label
+    scores: dict[str, list[float]] = defaultdict(list)
+    for found in group(plain):
+        accuracy = found.accuracy("top1")
+        scores[found.label] += [accuracy.get(seed, 0) for seed in found.runs]
+    return max(scores, key=lambda label: fmean(scores[label]))
 
 
-def compare(groups: Sequence[Group], label: str) -> list[Compared]:
-    """A row for each group. The p-values are corrected over the whole table."""
+def compare(groups: Sequence[Group], label: str, asked: bool = False) -> list[Compared]:
+    """A row for each group. `asked` says that the baseline was named. The p-values are corrected over all rows."""
     candidates = [found for found in groups if found.label == label]
-    rows = [_row(found, baseline_for(found, candidates)) for found in groups]
+    rows = [_row(found, pair(found, candidates, label, asked)) for found in groups]
     for row, corrected in zip(rows, holm([row["p_value"] for row in rows]), strict=True):
         row["p_value"] = corrected
-        row["significant"] = corrected is not None and corrected < LEVEL
+        if corrected is not None and corrected < LEVEL:
+            row["significant"], row["verdict"] = True, "better" if (row["delta"] or 0) > 0 else "worse"
     return rows
 
 
-def _row(found: Group, baseline: Group | None) -> Compared:
+def _row(found: Group, pairing: Pairing) -> Compared:
+    baseline, schedule = pairing.baseline, found.settings.coefficient
+    differing = {} if baseline is found else differences(found, baseline)
+    shown = {name: value for name, value in found.telling.items() if name != "coefficient" or len(value) > 1}
     states = Counter(run.state for run in found.runs.values())
     top1, top5 = found.accuracy("top1"), found.accuracy("top5")
-    theirs = baseline.accuracy("top1") if baseline and baseline is not found else {}
-    differences = [top1[seed] - theirs[seed] for seed in top1 if seed in theirs]
-    difference = paired(differences)
+    theirs = baseline.accuracy("top1") if baseline and pairing.seeds else {}
+    difference = paired([top1[seed] - theirs[seed] for seed in pairing.seeds])
     reasons = (run.error or (run.eager and f"no CUDA graph: {run.eager}") for run in found.runs.values())
     return {
         "dataset": found.dataset,
         "model": found.settings.model,
         "method": found.label,
         "variant": found.variant or None,
+        "coefficient": max(schedule.values()) if found.settings.engine else None,
+        "coefficient_schedule": short(schedule) if len(schedule) > 1 else None,
+        "baseline": f"{baseline.label} {baseline.variant}".strip() if baseline else None,
+        "differs": spelled(differing) or None,
+        "settings": spelled(shown | differing) or None,
         "epochs": found.settings.epochs,
+        "window": found.window,
         "precision": found.settings.precision,
         "split": "validation" if found.settings.validation else "test",
         "runs": states["finished"],
@@ -100,38 +122,21 @@ def _row(found: Group, baseline: Group | None) -> Compared:
         "top1_std": deviation(top1.values()),
         "top5": mean(top5.values()),
         "top5_std": deviation(top5.values()),
-        "pairs": len(differences),
+        "pairs": len(pairing.seeds),
         "delta": difference.mean,
         "delta_low": difference.low,
         "delta_high": difference.high,
         "p_value": difference.p_value,
-        **_times(found, baseline),
+        **times_of(found, pairing),
         **_geometry(found),
+        "pairing": pairing.remark,
+        "leaked": max((run.leaked for run in found.runs.values() if run.leaked is not None), default=None),
         "note": next(filter(None, reasons), None),
         "significant": False,
+        "verdict": None,
     }
 
 
 def _geometry(found: Group) -> Geometry:
     measured = [run.geometry for run in found.finished.values() if run.geometry]
     return cast(Geometry, {key: mean([summary.get(key) for summary in measured]) for key in Geometry.__annotations__})
-
-
-def _times(found: Group, baseline: Group | None) -> Times:
-    """From one kind of hardware: the one with most runs, among those that the baseline also ran on."""
-    ours, theirs = found.seconds(), baseline.seconds() if baseline else {}
-    times = Times(epoch_seconds=None, relative_time=None, relative_time_std=None, relative_time_on=None)
-    if not ours:
-        return times
-    hardware = max(ours, key=lambda kind: (kind in theirs, len(ours[kind])))
-    means = [fmean(run) for run in ours[hardware]]
-    times["epoch_seconds"] = fmean(means)
-    if hardware in theirs:
-        plain = fmean(fmean(run) for run in theirs[hardware])
-        times["relative_time"] = fmean(means) / plain
-        times["relative_time_std"] = stdev(means) / plain if len(means) > 1 else None
-        epochs = next(iter(found.finished.values())).epochs
-        if on := [i for i, epoch in enumerate(epochs) if epoch["coefficient"] > 0]:
-            own, other = (fmean(run[i] for run in runs[hardware] for i in on) for runs in (ours, theirs))
-            times["relative_time_on"] = own / other
-    return times

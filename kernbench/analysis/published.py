@@ -1,6 +1,7 @@
 """The figures of Bae (2022), Tables 5.5 to 5.10, and which stored runs they may stand beside."""
 
 from kernbench.analysis.groups import Group
+from kernbench.regularizers.names import USUAL_OPTIONS
 from kernbench.runs.settings import WRITTEN, Settings
 from kernbench.suite import recipe
 
@@ -41,7 +42,6 @@ _ABLATIONS = {
     ("conv", 1.0): (76.23, None),
 }
 _FREE = {"engine", "precision", "layers"}  # the first two change only rounding, and the last picks the cell
-_OPTIONS = {"side": "rows", "squared": True, "iterations": 2, "antipodal": True, "target_angle": 90}
 
 
 def published(found: Group) -> tuple[float | None, float | None]:
@@ -68,5 +68,5 @@ def _follows_recipe(dataset: str, settings: Settings) -> bool:
     return (
         settings.data.endswith(f":{dataset}")  # the built-in dataset, not a file of that name
         and differing <= _FREE
-        and all(value == _OPTIONS.get(key, value) for key, value in settings.options.items())
+        and all(value == USUAL_OPTIONS.get(key) for key, value in settings.options.items() if key != "ratio")
     )

@@ -16,7 +16,9 @@ Folders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders t
 
 def compare(
     folders: Folders,
-    baseline: Annotated[str | None, typer.Option(help="The label to compare against.", show_default="base")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(help="The label to compare against, even across recipes.", show_default="base")
+    ] = None,
     methods: options.Methods = None,
     published: Annotated[
         bool, typer.Option("--published", help="Add the thesis's figures where settings match.")
@@ -32,7 +34,7 @@ def compare(
     records = store.scan(folders)
     label = comparison.baseline_label(list(records.values()), baseline)
     found = groups.group(chosen(records, methods, also=label).values())
-    table = results_table(found, label, published, geometry)
+    table = results_table(found, label, baseline is not None, published, geometry)
     if plot:
         from kernbench.report.study_plot import plot_study
 

@@ -1,6 +1,7 @@
 """What `train` and `tune` share: their options, and what those stand for."""
 
 import enum
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +9,10 @@ import typer
 
 from kernbench.cli import options
 from kernbench.errors import InputError
+from kernbench.report.runs import runs_table
+from kernbench.report.table import Table
+from kernbench.runs import store
+from kernbench.runs.job import Job
 from kernbench.runs.settings import MOST_EPOCHS
 
 if TYPE_CHECKING:
@@ -45,12 +50,18 @@ Compile = Annotated[
     bool | None,
     typer.Option("--compile/--no-compile", help="Compile the network.", show_default="in a long study on GPUs"),
 ]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list the runs, and which are stored.")]
+Estimate = Annotated[bool, typer.Option("--estimate", help="Only time a few steps, and give the hours.")]
 Wait = Annotated[bool, typer.Option(help="Slurm: wait for the jobs, or submit them and exit.")]
 
 
-def choose_place(device: str, devices: str | None, launcher: Launcher, resources: "Resources") -> "Place":
+def choose_place(
+    device: str, devices: str | None, launcher: Launcher, resources: "Resources", estimate: bool
+) -> "Place":
     from kernbench.launch.place import Place
 
+    if estimate and launcher == Launcher.slurm:
+        raise InputError("--estimate times the machine it runs on. Run it on a compute node, without --launcher.")
     if devices and (device != "auto" or launcher == Launcher.slurm):
         raise InputError("--devices goes with neither --device nor --launcher slurm. Keep one.")
     if launcher == Launcher.slurm:
@@ -62,3 +73,21 @@ def load_suite(name: str, assignments: list[str] | None, epochs: int | None, met
     from kernbench.suite.expansion import load
 
     return load(name, assignments or (), epochs, options.items(methods, "--methods"))
+
+
+def listing(jobs: Sequence[Job], where: "Place", estimate: bool) -> Table:
+    """The runs and their states; with `estimate`, also the hours that they have left."""
+    from kernbench.hardware import runtime
+    from kernbench.launch.grid import NOT_DOWNLOADED
+    from kernbench.timing.estimate import hours
+
+    device = None if where.resources else runtime.choose_device(where.devices[0])
+    table = runs_table(store.records_of(jobs), hours(jobs, device) if device and estimate else ())
+    if any(job.settings.data.startswith(NOT_DOWNLOADED) for job in jobs):
+        table.notes.append("A dataset is not downloaded yet, so its stored runs cannot be recognised.")
+    if device:
+        table.environment = runtime.environment(device, jobs[0].settings.precision)
+    if estimate:
+        total, processor = table.extra["total_hours"], table.environment["processor"]
+        table.notes.append(f"About {total:.3g} hours in all, on one {processor}.")
+    return table

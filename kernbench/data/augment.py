@@ -87,8 +87,13 @@ class DeviceImages:
 
 
 def batch_sizes(count: int, batch_size: int) -> list[int]:
-    """The last batch may be short. A single image joins the one before, as batch norm needs two."""
+    """The last batch may be short. But a single image, which batch norm cannot take, joins the one before."""
     full, rest = divmod(count, batch_size)
-    if rest == 1 and full:
-        return [batch_size] * (full - 1) + [batch_size + 1]
+    if (rest == 1 and full) or joins_remainder(count, batch_size):
+        return [batch_size] * (full - 1) + [batch_size + rest]
     return [batch_size] * full + ([rest] if rest else [])
+
+
+def joins_remainder(count: int, batch_size: int) -> bool:
+    """So do several, if under a quarter of a batch: their noisy step would end each epoch, and cost points."""
+    return count > batch_size and 1 < count % batch_size < batch_size / 4

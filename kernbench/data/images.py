@@ -45,7 +45,14 @@ class Dataset:
 
     def held_out(self, share: float) -> "Dataset":
         """With that share of the training images in place of the test set, which is then out of reach."""
-        return Dataset(*divide(self.train, share), self.classes, class_names=self.class_names) if share else self
+        if share and share not in self._held_out:  # kept, as tuning asks for each trial
+            self._held_out.clear()
+            self._held_out[share] = Dataset(*divide(self.train, share), self.classes, class_names=self.class_names)
+        return self._held_out[share] if share else self
+
+    @functools.cached_property
+    def _held_out(self) -> dict[float, "Dataset"]:
+        return {}
 
 
 def draw(labels: np.ndarray, share: float) -> np.ndarray:

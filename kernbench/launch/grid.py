@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from kernbench.data.augment import joins_remainder
 from kernbench.data.builtin import MissingDownload
 from kernbench.data.datasets import load
 from kernbench.data.summary import summary
@@ -29,22 +30,26 @@ def plan(
     rows = [(variant.label, settle(suite, variant, precisions)) for variant in suite.variants]
     _check_layers(suite)
     with blaming(suite.where("dataset")):
-        digests, lines = _read(suite, data_dir, download)
+        digests, counts, lines = _read(suite, data_dir, download)
     for line in [*lines, *warnings(suite)]:  # only now, as bad input gets one message and nothing else
         if line not in suite.logged:
             suite.logged.add(line)
             log.info("%s", line)
     paths = out.resolve(), data_dir.resolve(), tuple(path.resolve() for path in plugins)
-    return [
-        Job(label, order, dataset, Settings(digests[dataset], model, seed, **settings), *paths, suite.layout)
-        for seed, dataset, model in itertools.product(suite.seeds, suite.datasets, suite.models)
-        for order, (label, settings) in enumerate(rows)
-    ]
+    jobs = []
+    for seed, dataset, model in itertools.product(suite.seeds, suite.datasets, suite.models):
+        for order, (label, values) in enumerate(rows):
+            joined = joins_remainder(counts.get((dataset, values["validation"]), 0), values["batch_size"])
+            settings = Settings(digests[dataset], model, seed, **values, remainder_joined=joined)
+            jobs.append(Job(label, order, dataset, settings, *paths, suite.layout))
+    return jobs
 
 
-def _read(suite: Suite, data_dir: Path, download: bool) -> tuple[dict[str, str], list[str]]:
-    """Each dataset's digest, and lines that say what was read."""
-    digests, lines = {}, []
+def _read(
+    suite: Suite, data_dir: Path, download: bool
+) -> tuple[dict[str, str], dict[tuple[str, float], int], list[str]]:
+    """Each dataset's digest, its number of training images at each share held out, and lines that say what was read."""
+    digests, counts, lines = {}, {}, []
     for dataset in suite.datasets:
         try:
             data = load(dataset, data_dir, download, suite.layout)
@@ -52,13 +57,15 @@ def _read(suite: Suite, data_dir: Path, download: bool) -> tuple[dict[str, str],
             digests[dataset] = NOT_DOWNLOADED + dataset
             continue
         for share in sorted({variant.settings["validation"] for variant in suite.variants}):
-            lines += [f"{dataset}: {line}" for line in summary(data.held_out(share), "validation" if share else "test")]
+            part = data.held_out(share)
+            counts[dataset, share] = len(part.train.labels)
+            lines += [f"{dataset}: {line}" for line in summary(part, "validation" if share else "test")]
         lines += [f"{dataset}: {note}" for note in data.notes]
         digests[dataset] = data.digest
     for first, second in itertools.combinations(digests, 2):
         if digests[first] == digests[second]:
             raise InputError(f"{first} and {second} hold the same data. Keep one.")
-    return digests, lines
+    return digests, counts, lines
 
 
 def _check_layers(suite: Suite) -> None:

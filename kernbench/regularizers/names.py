@@ -3,3 +3,7 @@
 BASE = "base"  # the method that does nothing
 ENGINES = ("fast", "reference")
 KINDS = ("conv", "pointwise", "linear")
+
+# The built-in methods' options at their defaults, which tables leave unsaid.
+USUAL_OPTIONS = {"side": "rows", "squared": True, "iterations": 2, "antipodal": True}
+USUAL_OPTIONS |= {"ratio": 0.1, "target_angle": 90.0, "power": 2.0}

@@ -13,7 +13,20 @@ from kernbench.report.table import Column, Table, printable
 from kernbench.runs.store import finite
 
 SCHEMA = 1
-_NAMING = ("dataset", "model", "shape", "points", "layer", "check", "method", "variant", "engine", "target_angle")
+_NAMING = (
+    "dataset",
+    "model",
+    "shape",
+    "points",
+    "layer",
+    "check",
+    "method",
+    "variant",
+    "settings",
+    "setting",
+    "engine",
+    "target_angle",
+)
 
 
 class Format(enum.StrEnum):
@@ -42,7 +55,7 @@ def _rich(table: Table) -> None:
             justify: Any = "right" if column.style else "left"
             drawn.add_column(Text(column.header), justify=justify, overflow="fold", no_wrap=bool(column.style))
         for row in table.rows:
-            drawn.add_row(*(Text(column.text(row), "bold" if row.get(column.bold) else "") for column in columns))
+            drawn.add_row(*(Text(column.text(row), "bold" if column.stressed(row) else "") for column in columns))
         console.line(min(place, 1))
         console.print(drawn)
     for note in table.notes:
@@ -88,7 +101,7 @@ def _csv(table: Table) -> None:
 def _cells(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
     """The header and the rows. `bold` is a %-template."""
     columns = table.shown()
-    body = [[(bold if row.get(c.bold) else "%s") % escape(c.text(row)) for c in columns] for row in table.rows]
+    body = [[(bold if c.stressed(row) else "%s") % escape(c.text(row)) for c in columns] for row in table.rows]
     return [[escape(column.header) for column in columns], *body]
 
 

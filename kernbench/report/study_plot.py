@@ -15,13 +15,28 @@ from kernbench.report.figure import figure, look
 from kernbench.report.table import Row, printable
 
 
-def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-    """The (time, accuracy) points that no other beats in both, by rising time."""
-    front: list[tuple[float, float]] = []
-    for time, accuracy in sorted(points, key=lambda point: (point[0], -point[1])):
-        if not front or accuracy > front[-1][1]:
-            front.append((time, accuracy))
-    return front
+def pareto_front(rows: Sequence[Row]) -> list[Row]:
+    """The baseline, and each row that is surely both slower and more accurate than the one before it.
+
+    Surely more accurate means called better, with an interval wholly above the other's. Of rows whose times
+    are within each other's deviation, neither is surely the slower, so the more accurate stands for both.
+    """
+    front = [row for row in rows if row["baseline"] == _row_name(row) and row["relative_time"]]
+    if len(front) != 1:
+        return []
+    better = [row for row in rows if row["verdict"] == "better" and row["relative_time"] is not None]
+    for row in sorted(better, key=lambda row: row["relative_time"]):
+        if row["delta_low"] > (front[-1]["delta_high"] or 0):
+            front = [last for last in front if _time(last, 1) < _time(row, -1)] + [row]
+    return front if len(front) > 1 else []
+
+
+def _time(row: Row, deviations: int) -> float:
+    return row["relative_time"] + deviations * (row["relative_time_std"] or 0)
+
+
+def _row_name(row: Row) -> str:
+    return f"{row['method']} {row['variant'] or ''}".strip()
 
 
 def plot_study(path: Path, groups: Sequence[Group], rows: Sequence[Row]) -> None:
@@ -41,14 +56,13 @@ def _name(found: Group) -> str:
 
 
 def _panels(left: Axes, right: Axes, block: list[tuple[Group, Row]], names: list[str]) -> None:
-    handles, placed = [], []
+    handles = []
     for found, row in block:
         style = look(names.index(_name(found)))
         curves = np.array([[epoch["top1"] for epoch in run.epochs] for run in found.finished.values()])
         epochs = np.arange(1, curves.shape[1] + 1)
         handles += right.plot(epochs, curves.mean(0), markevery=max(1, len(epochs) // 10), ms=5, lw=1.2, **style)
         if row["relative_time"] is not None:
-            placed.append((row["relative_time"], row["top1"]))
             errors: dict[str, Any] = {
                 "xerr": row["relative_time_std"],
                 "yerr": row["top1_std"],
@@ -58,14 +72,18 @@ def _panels(left: Axes, right: Axes, block: list[tuple[Group, Row]], names: list
             errors["linestyle"] = "none"
             left.errorbar(row["relative_time"], row["top1"], ms=8, **style | errors)
     labels = [_name(found) for found, _ in block]
-    if placed:
-        front = zip(*pareto_front(placed), strict=True)
-        handles += left.step(*front, where="post", color="0.75", lw=3, marker="o", ms=15, mfc="none", zorder=0)
+    if front := pareto_front([row for _, row in block]):
+        points = [row["relative_time"] for row in front], [row["top1"] for row in front]
+        handles += left.step(*points, where="post", color="0.75", lw=3, marker="o", ms=15, mfc="none", zorder=0)
         labels.append("Pareto front")
-    else:
+    if all(row["relative_time"] is None for _, row in block):
         left.text(0.5, 0.5, "no baseline on the same hardware", ha="center", transform=left.transAxes)
     first = block[0][1]
-    left.set(xlabel="relative epoch time", ylabel=f"{first['split']} top-1 (%), ± deviation over seeds")
+    unpaced = any(row["time_basis"] == "epochs" for _, row in block)
+    left.set(
+        xlabel="relative epoch time" + (", of runs timed one after another" if unpaced else ""),
+        ylabel=f"{first['split']} top-1 (%), ± deviation over seeds",
+    )
     left.set_title(printable(f"{first['dataset']}, {first['model']}"))
     right.set(xlabel="epoch", ylabel=f"{first['split']} top-1 (%), mean over seeds")
     right.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -1,6 +1,7 @@
 """The table that every command prints."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,14 +16,19 @@ class Column(NamedTuple):
     """How people see one key of the rows. JSON and CSV give every key, unrounded.
 
     `style` is a format specification, a function of the row, or empty for text. An `optional` column is
-    left out when no row has anything in it. `bold` names the key that says whether to stress the cell.
+    left out when no row has anything in it. `bold` names the key that says whether to stress the cell,
+    or is a function of the row. `meaning` explains the column under the table.
     """
 
     key: str
     header: str
     style: str | Callable[[Row], str] = ""
     optional: bool = False
-    bold: str = ""
+    bold: str | Callable[[Row], bool] = ""
+    meaning: str = ""
+
+    def stressed(self, row: Row) -> bool:
+        return self.bold(row) if callable(self.bold) else bool(row.get(self.bold))
 
     def text(self, row: Row) -> str:
         value = row.get(self.key)
@@ -48,16 +54,31 @@ class Table:
 
     def shown(self) -> list[Column]:
         return [
-            column for column in self.columns if not column.optional or any(row.get(column.key) for row in self.rows)
+            column
+            for column in self.columns
+            if not column.optional or any(_filled(row.get(column.key)) for row in self.rows)
         ]
+
+    def explain(self) -> None:
+        """Add a note on each column that is shown and has a meaning."""
+        self.notes += [f"{column.header}: {column.meaning}" for column in self.shown() if column.meaning]
 
     def remark(self, key: str, *naming: str) -> None:
         """Add the rows' long remarks as notes, where they do not widen the table."""
+        names = defaultdict(list)
         for row in self.rows:
             if row.get(key):
-                note = f"{' '.join(str(row[name]) for name in naming if row.get(name))}: {row[key]}"
-                if note not in self.notes:
-                    self.notes.append(note)
+                names[row[key]].append(" ".join(str(row[name]) for name in naming if row.get(name)))
+        self.notes += [f"{', '.join(dict.fromkeys(rows))}: {remark}" for remark, rows in names.items()]
+
+
+def _filled(value: object) -> bool:
+    """A count of 0 is nothing to show, but a measured 0 is."""
+    return bool(value) or isinstance(value, float)
+
+
+def with_deviation(key: str) -> Callable[[Row], str]:
+    return lambda row: f"{row[key]:.2f}" + ("" if row[f"{key}_std"] is None else f" ± {row[f'{key}_std']:.2f}")
 
 
 def interval(low: str, high: str, style: str) -> Callable[[Row], str]:

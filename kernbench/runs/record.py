@@ -29,6 +29,14 @@ class Epoch(TypedDict):
     top5: float
 
 
+class Pace(TypedDict):
+    """A step with the penalty and one without, timed in turn just before an epoch."""
+
+    epoch: int
+    plain_ms: float
+    own_ms: float
+
+
 @dataclass(kw_only=True)
 class Record:
     """A new field takes a default, which the runs stored before it are read as having."""
@@ -42,6 +50,8 @@ class Record:
     environments: list[Environment]  # more than one if the run was resumed elsewhere
     eager: str | None = None  # why the step ran outside a CUDA graph
     geometry: dict[str, float | None] | None = None
+    leaked: int | None = None  # how many of the images that it is scored on are also training images
+    paces: list[Pace] | None = None  # None if the run was not paced at all
     epochs: list[Epoch] = field(repr=False)
 
     @classmethod
@@ -110,7 +120,7 @@ def _shape(kind: Any) -> tuple[dict[str, set[type]], set[str]]:
     return kinds, {each.name for each in fields if each.default is each.default_factory is dataclasses.MISSING}
 
 
-_RECORD, _SETTINGS, _ENVIRONMENT, _EPOCH = map(_shape, (Record, Settings, Environment, Epoch))
+_RECORD, _SETTINGS, _ENVIRONMENT, _EPOCH, _PACE = map(_shape, (Record, Settings, Environment, Epoch, Pace))
 _TABULATED = {"top1", "top5", "seconds", "coefficient"}  # of an epoch; these are always finite
 
 
@@ -132,6 +142,7 @@ def _check(stored: dict[str, Any]) -> None:
     settings, epochs = stored["settings"], stored["epochs"]
     _check_rows([settings], *_SETTINGS, "`settings`")
     _check_rows(stored["environments"], *_ENVIRONMENT, "an environment")
+    _check_rows(stored.get("paces") or [], *_PACE, "a pace")
     _check_rows(epochs, {key: _EPOCH[0][key] for key in sorted(_TABULATED)}, _TABULATED, "an epoch")
     if len(set(map(len, epochs))) > 1:
         present = _EPOCH[1] & set().union(*epochs)

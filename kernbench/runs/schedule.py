@@ -1,6 +1,13 @@
 """A schedule maps a number of completed epochs to the value that holds from then on."""
 
+import math
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import TypeVar
+
 Schedule = dict[int, float]
+Shares = dict[Fraction, float]  # the same, by shares of the run instead of epochs
+Start = TypeVar("Start", int, Fraction)
 
 
 def value_at(schedule: Schedule, epoch: int) -> float:
@@ -8,12 +15,12 @@ def value_at(schedule: Schedule, epoch: int) -> float:
     return schedule[max(start for start in schedule if start <= epoch)]
 
 
-def rescaled(schedule: Schedule, old: int, new: int) -> Schedule:
+def rescaled(schedule: Mapping[Start, float], old: int, new: int) -> Schedule:
     """For `new` epochs in place of `old`: each takes the value at the same share of the way through.
 
     Entries that change nothing are dropped, so that equal schedules are also written equally.
     """
-    moved = {-(-start * new // old): value for start, value in sorted(schedule.items())}
+    moved = {math.ceil(Fraction(start) * new / old): schedule[start] for start in sorted(schedule)}
     result: Schedule = {}
     for start, value in moved.items():
         if start < new and (not result or value != next(reversed(result.values()))):

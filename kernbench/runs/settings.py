@@ -29,6 +29,7 @@ class Key(NamedTuple):
     idle: Any = None  # its value where the method has no such thing
     timed: bool = True  # it may change how long a step takes
     divides: bool = False  # runs that differ in it are never compared
+    free: bool = False  # though a setting of the run, it is no part of the recipe that compared runs must share
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Settings:
 
     data: Annotated[str, Key(written=False, divides=True)]
     model: Annotated[str, Key(written=False, divides=True)]
-    seed: Annotated[int, Key(written=False, timed=False)]
+    seed: Annotated[int, Key(written=False, timed=False, free=True)]
     method: Annotated[str, Key(written=False, owner="method")]
     options: Annotated[dict[str, Any], Key(written=False, owner="method")]
     plugin: Annotated[str | None, Key(written=False, owner="method")]
@@ -48,10 +49,11 @@ class Settings:
     batch_size: Annotated[int, Key(limits={"ge": 2, "le": 1 << 20})]
     lr: Annotated[Schedule, Key(timed=False)]
     momentum: Annotated[float, Key(unwritten=0.9, limits={"lt": 1})]
-    weight_decay: Annotated[Schedule, Key(timed=False)]
+    weight_decay: Annotated[Schedule, Key(timed=False, free=True)]
     augment: Annotated[list[str], Key(choices=AUGMENTATIONS)]
     precision: Annotated[str, Key(unwritten="auto", choices=PRECISIONS)]
     validation: Annotated[float, Key(unwritten=0.0, limits={"le": 0.5}, divides=True)]
+    remainder_joined: Annotated[bool, Key(written=False)] = False  # a few leftover images joined the last batch
 
     def as_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(vars(self)))

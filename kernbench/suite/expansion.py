@@ -9,6 +9,7 @@ from typing import Any
 
 from kernbench.errors import InputError
 from kernbench.runs import names
+from kernbench.runs.schedule import Shares
 from kernbench.runs.settings import WRITTEN, short
 from kernbench.suite import files, recipe, schema
 
@@ -25,6 +26,7 @@ class Variant:
     settings: dict[str, Any]
     options: dict[str, Any]
     written: set[str]  # the settings that its own entry gives
+    shares: dict[str, Shares]  # its schedules, before they were fitted to its length
 
 
 @dataclass
@@ -83,8 +85,8 @@ def load(source: str, assignments: Sequence[str] = (), epochs: int | None = None
             labels.add(label)
             method = own.pop("method", written.lower())
             options = {key: own.pop(key) for key in list(own) if key not in WRITTEN}
-            settings = recipe.filled(method, shared | own, epochs)
-            suite.variants.append(Variant(label, written, method, settings, options, set(own)))
+            settings, shares = recipe.filled(method, shared | own, epochs), recipe.shares(method, shared | own)
+            suite.variants.append(Variant(label, written, method, settings, options, set(own), shares))
     return suite
 
 

@@ -1,9 +1,10 @@
 """What a suite leaves out: each setting's own fallback, or the thesis's recipe."""
 
 import functools
+from fractions import Fraction
 from typing import Any
 
-from kernbench.runs.schedule import Schedule, rescaled
+from kernbench.runs.schedule import Schedule, Shares, rescaled
 from kernbench.runs.settings import SCHEDULES, WRITTEN
 from kernbench.suite import files
 
@@ -26,13 +27,23 @@ def defaults(method: str) -> dict[str, Any]:
     return values | {"coefficient": published_coefficient(method) or values["coefficient"]}
 
 
+def shares(method: str, given: dict[str, Any]) -> dict[str, Shares]:
+    """Each schedule by shares of the run, before any rounding to whole epochs."""
+    fallback, found = defaults(method), {}
+    for name in sorted(SCHEDULES):
+        source = given if name in given else fallback
+        steps = {Fraction(at) / (1 if isinstance(at, str) else source["epochs"]): v for at, v in source[name].items()}
+        found[name] = {at: level for at, level in sorted(steps.items()) if at < 1}
+    return found
+
+
 def filled(method: str, given: dict[str, Any], epochs: int | None) -> dict[str, Any]:
     """With defaults, and in one spelling. Schedules are fitted to `epochs`, or else to the suite's own length."""
-    fallback, length = defaults(method), epochs or given["epochs"]
-    settings: dict[str, Any] = fallback | given | {"epochs": length}
+    length, schedules = epochs or given["epochs"], shares(method, given)
+    settings: dict[str, Any] = defaults(method) | given | {"epochs": length}
     for name, value in settings.items():
         if name in SCHEDULES:
-            settings[name] = rescaled(value, (given if name in given else fallback)["epochs"], length)
+            settings[name] = rescaled(schedules[name], 1, length)
         elif isinstance(value, list):
             choices = WRITTEN[name].choices
             settings[name] = sorted(value, key=choices.index if choices else None)

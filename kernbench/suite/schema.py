@@ -2,7 +2,9 @@
 
 # ruff: noqa: RUF012 (pydantic copies mutable defaults)
 
+import re
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
@@ -45,12 +47,25 @@ def _number(value: Any) -> Any:
 def _steps(value: Any) -> Any:
     if not isinstance(value, dict):
         return {0: value}
-    starts = [str(start).strip() for start in value]
-    if bad := [start for start in starts if not (start.isascii() and start.isdigit())]:
-        raise ValueError(f"{bad[0]!r} is not a number of epochs. Write a schedule as {{0: 0.1, 60: 0.02}}.")
-    if 0 not in _distinct(list(map(int, starts))):
+    starts = _distinct([_start(str(start).strip()) for start in value])
+    if 0 not in starts:
         raise ValueError("the schedule has no value at epoch 0. Add `0: VALUE`.")
-    return dict(zip(map(int, starts), value.values(), strict=True))
+    if len({type(start) for start in starts if start}) > 1:
+        raise ValueError("the schedule has both epochs and shares of the run. Use one kind.")
+    return dict(zip(starts, value.values(), strict=True))
+
+
+def _start(text: str) -> int | str:
+    """A number of epochs, or a share of the run as the text of a fraction."""
+    if text.isascii() and text.isdigit():
+        return int(text)
+    if re.fullmatch(r"\d{1,3}(\.\d{1,9})? ?%|\d{1,9}/[1-9]\d{0,8}", text, re.ASCII):
+        share = Fraction(text[:-1]) / 100 if text.endswith("%") else Fraction(text)
+        if share < 1:
+            return str(share) if share else 0
+    raise ValueError(
+        f"{text!r} is not a number of epochs. Write a schedule as {{0: 0.1, 60: 0.02}} or {{0: 0.1, 30%: 0.02}}."
+    )
 
 
 def _one_of(kind: str, choices: Iterable[str]) -> Callable[[str], str]:
@@ -85,7 +100,7 @@ def _entries(value: Any) -> Any:
 
 Whole = Annotated[int, BeforeValidator(_number)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
-Steps = Annotated[dict[int, Amount], BeforeValidator(_steps)]
+Steps = Annotated[dict[Any, Amount], BeforeValidator(_steps)]
 Several = (BeforeValidator(_split), AfterValidator(_distinct))
 Text = Annotated[str, Field(min_length=1, max_length=200)]
 Layout = Annotated[str, AfterValidator(_one_of("layout", names.LAYOUTS))]

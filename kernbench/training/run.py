@@ -14,6 +14,7 @@ import torch
 
 from kernbench.data import datasets
 from kernbench.data.augment import DeviceImages, channel_statistics
+from kernbench.data.images import Dataset
 from kernbench.errors import RunError
 from kernbench.geometry.redundancy import summarise
 from kernbench.hardware import memory, runtime
@@ -28,6 +29,7 @@ from kernbench.runs.record import Epoch, Record
 from kernbench.runs.schedule import value_at
 from kernbench.runs.settings import Settings
 from kernbench.training import checkpoint, evaluation, models, optimizers
+from kernbench.training.pacing import Pacer
 from kernbench.training.step import Rates, Step
 from kernbench.training.stepper import Stepper
 
@@ -47,12 +49,16 @@ class Prepared(NamedTuple):
     test: DeviceImages
 
 
+def _data(job: Job) -> Dataset:
+    return datasets.load(job.dataset, job.data_dir, layout=job.layout)
+
+
 def set_up(job: Job, device: torch.device) -> Prepared:
     settings = job.settings
     runtime.prepare(device, settings.precision)
     for path in job.plugins:
         plugins.load_file(path)
-    whole = datasets.load(job.dataset, job.data_dir, layout=job.layout)
+    whole = _data(job)
     if (whole.digest, find(settings.method).plugin) != (settings.data, settings.plugin):
         raise RunError("its data or plug-in changed after the run was planned. Run the command again.")
     data = whole.held_out(settings.validation)
@@ -79,12 +85,13 @@ def train(job: Job, device_name: str, advance: Callable[[float], None]) -> None:
         step.load(saved[0])
         record = saved[1]
         log.info("%s: resuming after epoch %d", job, len(record.epochs))
-    record.state = "running"
+    record.state, record.paces = "running", record.paces or []
+    record.leaked = _data(job).held_out(settings.validation).leaked
     store.save(folder, record)
 
-    checkpoints = checkpoint.Checkpoints(folder)
+    checkpoints, pacer = checkpoint.Checkpoints(folder), Pacer(run.stepper, settings, record.paces)
     for epoch in range(len(record.epochs), settings.epochs):
-        metrics = _epoch(run, settings, epoch, advance)
+        metrics = _epoch(run, pacer, settings, epoch, advance)
         record.epochs.append(metrics)
         environment = runtime.environment(device, settings.precision)
         environment["routes"] = run.stepper.routes
@@ -107,8 +114,8 @@ def train(job: Job, device_name: str, advance: Callable[[float], None]) -> None:
     (folder / store.CHECKPOINT).unlink(missing_ok=True)
 
 
-def _epoch(run: Prepared, settings: Settings, epoch: int, advance: Callable[[float], None]) -> Epoch:
-    """The time covers shuffling, augmentation and every step, but neither `prepare` nor the evaluation."""
+def _epoch(run: Prepared, pacer: Pacer, settings: Settings, epoch: int, advance: Callable[[float], None]) -> Epoch:
+    """The time covers shuffling, augmentation and every step, but not preparing, pacing or evaluation."""
     stepper, step, rates = run.stepper, run.stepper.step, rates_at(settings, epoch)
     start = time.perf_counter()
     order = torch.Generator().manual_seed(derive(settings.seed, "data", epoch))
@@ -116,6 +123,7 @@ def _epoch(run: Prepared, settings: Settings, epoch: int, advance: Callable[[flo
     seconds = time.perf_counter() - start
 
     stepper.prepare(rates, batches)
+    pacer.before_epoch(epoch, batches)
     if step.regularizer:
         step.regularizer.generator.manual_seed(derive(settings.seed, "penalty", epoch))
     for seed_global in (torch.manual_seed, np.random.seed, random.seed):  # only a plug-in draws from these

@@ -1,5 +1,6 @@
 import json
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -7,8 +8,10 @@ import torch
 
 import kernbench
 from kernbench.hardware import memory
+from kernbench.regularizers import api
 from kernbench.regularizers.backends import persistence
 from kernbench.regularizers.methods.registry import METHODS
+from kernbench.training import step
 from tests.helpers import NAMES
 
 
@@ -28,14 +31,32 @@ def test_time_reports_bars_that_differ(cli, monkeypatch):
     assert "DIFFER" in cli("time --shapes 8x4 --methods ph0,mst --budget 0", status=1).out
 
 
-def test_time_a_model(cli):
-    rows = cli("time --model ResNet-8 --batch-size 4 --methods base,so --engine both --budget 0 --format json").rows
+def test_time_a_model_by_a_clock_that_only_the_work_advances(cli, monkeypatch):
+    now = [0.0]
+
+    def costing(seconds, function):
+        def call(*arguments):
+            now[0] += seconds
+            return function(*arguments)
+
+        return call
+
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(step, "network_loss", costing(1.0, step.network_loss))
+    monkeypatch.setattr(api, "fast_sum", costing(0.1, api.fast_sum))
+    monkeypatch.setattr(api, "reference_sum", costing(0.4, api.reference_sum))
+    monkeypatch.setattr(torch, "mm", costing(0.01, torch.mm))  # the yardstick
+    common = "--engine both --budget 0 --device cpu --format json"
+    rows = cli(f"time --model ResNet-8 --batch-size 4 --methods base,so {common}").rows
     assert [(row["method"], row["engine"]) for row in rows] == [("base", "fast"), ("so", "fast"), ("so", "reference")]
-    assert rows[0]["relative_time"] == 1 and rows[1]["relative_time"] > 0
-    fast, reference = cli(
-        "time --model resnet8 --penalty-only --methods so --engine both --budget 0 --format json"
-    ).rows
-    assert fast["speedup"] > 0 and reference["speedup"] is None
+    assert [row["relative_time"] for row in rows] == pytest.approx([1, 1.1, 1.4])
+    for subject in ("--model resnet8 --penalty-only", "--shapes 8x4"):
+        fast, reference = cli(f"time {subject} --methods so {common}").rows
+        assert (fast["median_ms"], fast["speedup"], reference["speedup"]) == (
+            pytest.approx(100),
+            pytest.approx(4),
+            None,
+        )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's")

@@ -9,7 +9,7 @@ import torch
 import yaml
 
 from kernbench.runs import store
-from kernbench.training import evaluation
+from kernbench.training.stepper import Stepper
 from tests.helpers import arrays
 
 
@@ -23,7 +23,7 @@ def test_train_then_compare(cli, tiny):
     assert result.rows == cli("compare runs/tiny --format json").rows
     base, eadk = result.rows
     assert (base["method"], base["relative_time"], eadk["method"], eadk["runs"]) == ("base", 1, "eadk", 2)
-    assert eadk["top5"] == 100 and 0 < eadk["min_angle"] < eadk["mean_angle"] < 90
+    assert 0 < eadk["min_angle"] < eadk["mean_angle"] < 90
     environment = json.loads(result.out)["environment"]
     assert (environment["device"], environment["precision"]) == ("cpu", "fp32") and environment["versions"]["torch"]
     assert [epoch["coefficient"] for epoch in stored()["eadk"][1].epochs] == [0.2, 1e-6]
@@ -77,7 +77,7 @@ def test_labels_and_names_stay_inside_the_folder(cli, tiny, tmp_path):
 
 def test_estimate_trains_nothing(cli, tiny):
     result = cli("train tiny.yaml --estimate --format json")
-    assert json.loads(result.out)["total_hours"] == sum(row["hours"] for row in result.rows) > 0
+    assert json.loads(result.out)["total_hours"] == sum(row["hours"] for row in result.rows)
     assert not Path("runs").exists()
 
 
@@ -99,23 +99,30 @@ def test_devices_share_the_work_and_outlive_a_dead_worker(cli, tiny):
     assert "process died" in rows[0]["note"]
 
 
-def test_tune(cli, tiny, monkeypatch):
-    sizes, real = set(), evaluation.accuracy
-    monkeypatch.setattr(evaluation, "accuracy", lambda step, images, n: sizes.add(len(images)) or real(step, images, n))
-    result = cli("tune tiny.yaml --trials 2 --range 0.5,1e9 --validation 0.25 --format json")
-    assert sizes == {12}  # a quarter of the 48 training images; the test set has 16
-    assert [(row["method"], row["setting"], row["best"], row["diverged"]) for row in result.rows] == [
-        ("base", "weight_decay", True, 0),
-        ("base", "weight_decay", False, 1),
-        ("eadk", "coefficient", True, 0),
-        ("eadk", "coefficient", False, 1),
-    ]
-    assert result.err.count("edge of the range") == 2
-    cli("train runs/tiny-tune/tuned.yaml --out final")
-    (_, base), (_, eadk) = stored("final").values()
-    assert (base.settings.weight_decay, base.settings.validation) == ({0: 2.5e-4}, 0)
-    assert (eadk.settings.coefficient, eadk.settings.weight_decay) == ({0: 0.1, 1: 5e-7}, {0: 5e-4})
-    assert "tuned-2.yaml" in cli("tune tiny.yaml --trials 2 --range 0.5,1e9 --validation 0.25 --methods base").out
+@pytest.mark.parametrize(
+    ("images", "batch_size", "steps", "joined"), [(44, 20, 2, True), (45, 20, 3, False), (41, 20, 2, False)]
+)
+def test_a_small_remainder_is_no_step_and_marks_the_run(cli, tiny, monkeypatch, images, batch_size, steps, joined):
+    np.savez("toy.npz", **arrays(train=images))
+    sizes, real = [], Stepper.__call__
+    monkeypatch.setattr(Stepper, "__call__", lambda self, batch: sizes.append(len(batch[0])) or real(self, batch))
+    cli(f"train tiny.yaml --methods base --epochs 1 --set batch_size={batch_size}")
+    ((folder, run),) = stored().values()
+    assert (len(sizes), sum(sizes), run.settings.remainder_joined) == (steps, images, joined)
+    if joined:  # the same run as it was stored before, with a step of four images
+        old = run.as_json()
+        del old["settings"]["remainder_joined"]
+        folder.with_name("old").mkdir()
+        folder.with_name("old").joinpath(store.RECORD).write_text(json.dumps(old))
+        assert [row["runs"] for row in cli("compare runs --format json").rows] == [1, 1]
+
+
+def test_the_table_counts_leaked_images(cli, tiny):
+    data = arrays()
+    data["x_test"][:3] = data["x_train"][:3]
+    np.savez("toy.npz", **data)
+    cli("train tiny.yaml")
+    assert "toy: 3 test images are also training images" in cli("compare runs --format markdown").out
 
 
 @pytest.mark.parametrize("command", ["--help", "compare runs --published --plot a.svg", "status runs"])

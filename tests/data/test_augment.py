@@ -45,6 +45,12 @@ def test_each_image_has_its_own_draw_over_the_whole_range():
     assert (angle.min().rad2deg().item(), angle.max().rad2deg().item()) == pytest.approx((-15, 15), abs=0.1)
 
 
-@pytest.mark.parametrize(("count", "sizes"), [(10, [4, 4, 2]), (9, [4, 5]), (8, [4, 4]), (3, [3])])
+@pytest.mark.parametrize(("count", "sizes"), [(10, [4, 4, 2]), (9, [4, 5]), (8, [4, 4]), (3, [3]), (1, [1])])
 def test_every_image_is_trained_on(count, sizes):
     assert batch_sizes(count, 4) == sizes
+
+
+@pytest.mark.parametrize(("count", "last"), [(900, 68), (911, 79), (912, 16), (897, 65), (10, 10)])
+def test_a_remainder_under_a_quarter_of_a_batch_joins_the_last_one(count, last):
+    sizes = batch_sizes(count, 64)
+    assert (sum(sizes), sizes[-1], set(sizes[:-1]) - {64}) == (count, last, set())

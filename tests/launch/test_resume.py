@@ -36,7 +36,7 @@ def results(out):
     for folder, run in store.scan([Path(out)]).items():
         assert sorted(path.name for path in folder.glob("[!.]*")) == [store.RECORD, store.WEIGHTS]
         found[folder.name] = (
-            replace(run, epochs=[epoch | {"seconds": 0} for epoch in run.epochs]),
+            replace(run, paces=len(run.paces), epochs=[epoch | {"seconds": 0} for epoch in run.epochs]),
             (folder / store.WEIGHTS).read_bytes(),
         )
     return found

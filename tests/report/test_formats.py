@@ -126,8 +126,17 @@ def test_plots(study, ending, magic):
         assert b"_under" in content and b"$x^{$ 100%" in content
 
 
-def test_pareto_front():
-    assert pareto_front([(2, 70), (1, 60), (1, 65), (3, 69), (4, 70), (5, 71)]) == [(1, 65), (2, 70), (5, 71)]
+def test_the_pareto_front_claims_only_what_the_intervals_support():
+    def row(method, time, low=None, high=None, verdict="better"):
+        times = {"relative_time": time, "relative_time_std": 0.02, "delta_low": low, "delta_high": high}
+        return {"method": method, "variant": None, "baseline": "base", "verdict": verdict} | times
+
+    def front(*rows):
+        return [each["method"] for each in pareto_front([row("base", 1, verdict=None), *rows])]
+
+    assert front(row("lucky", 1.1, -1, 3, None), row("bad", 0.9, -3, -1, "worse")) == []
+    assert front(row("a", 1.1, 1, 3), row("overlaps", 1.5, 2, 9), row("b", 2, 4, 5)) == ["base", "a", "b"]
+    assert front(row("a", 1.1, 1, 3), row("as fast", 1.12, 4, 5)) == ["base", "as fast"]
 
 
 @pytest.mark.parametrize("form", ["table", "csv", "markdown", "latex"])

@@ -34,6 +34,7 @@ AS_TYPED = {
     "commas without brackets": CLEAN.replace("[0, 1]", "0, 1").replace("[crop, flip]", "Flip, Crop"),
     "quoted numbers": CLEAN.replace("200", "'200'").replace("0.0001", '"1e-4"').replace("20:", '"20":'),
     "a leading zero": CLEAN.replace("20:", "020:").replace("200", "0200"),
+    "shares of the run": CLEAN.replace("20:", "10%:", 1).replace("20:", "1/10:"),
     "schedule out of order": CLEAN.replace("{0: 0.2, 20: 0.001}", "{20: 0.001, 0: 0.2, 300: 7}"),
 }
 
@@ -130,6 +131,9 @@ WRONG = [
     ("  plain: {method: base, coefficient: 1}", "base has no penalty"),
     ("lr: {5: 0.1}", "lr: the schedule has no value at epoch 0"),
     ("lr: {0: 0.1, 5: 1, 05: 2}", "5 is listed twice"),
+    ("lr: {0: 1, 5: 2, 50%: 3}", "both epochs and shares"),
+    ("lr: {0: 1, 100%: 2}", "is not a number of epochs"),
+    ("lr: {0: 1, 50%: 2, 1/2: 3}", "listed twice"),
     ("lr: 0,1", "lr: it must be a valid number"),
     ("seeds: [1, 1]", "seeds: 1 is listed twice"),
     ("precision: tf32", "this device has no tf32"),

@@ -1,0 +1,1 @@
+"""Tuning on held-out training images: first the recipe that all methods share, then each coefficient."""

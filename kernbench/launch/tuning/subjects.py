@@ -1,0 +1,77 @@
+"""What is tuned: a suite's rows, brought to one recipe."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+from kernbench.analysis.comparability import RECIPE
+from kernbench.errors import InputError
+from kernbench.launch.tuning.search import rounded
+from kernbench.launch.variants import method_of
+from kernbench.regularizers.names import BASE
+from kernbench.runs.schedule import Shares, rescaled
+from kernbench.runs.settings import WRITTEN, short
+from kernbench.suite.expansion import Suite, Variant
+
+SHARED = ("lr", "weight_decay")  # in the order in which they are tuned
+log = logging.getLogger(__name__)
+
+
+def with_schedule(variant: Variant, name: str, shares: Shares) -> Variant:
+    settings = variant.settings | {name: rescaled(shares, 1, variant.settings["epochs"])}
+    return dataclasses.replace(variant, settings=settings, shares=variant.shares | {name: shares})
+
+
+def peak(variant: Variant, name: str) -> float:
+    return max(variant.shares[name].values())
+
+
+def scaled(variant: Variant, name: str, scale: float) -> Variant:
+    """The schedule keeps its shape."""
+    return with_schedule(variant, name, {at: rounded(level * scale, 6) for at, level in variant.shares[name].items()})
+
+
+def with_recipe(variant: Variant, plain: Variant) -> Variant:
+    for name in SHARED:
+        variant = with_schedule(variant, name, plain.shares[name])
+    return variant
+
+
+def plain_variant(suite: Suite) -> Variant:
+    """The row that the recipe is tuned on. A suite without a plain row lends its first row's recipe."""
+    rows = sorted(suite.variants, key=lambda variant: (variant.method != BASE, variant.label != BASE))
+    if rows[0].method == BASE:
+        return rows[0]
+    return dataclasses.replace(rows[0], label=BASE, method=BASE, options={}, written=set())
+
+
+def check_tunable(suite: Suite, plain: Variant) -> None:
+    fixed = [name for name, key in WRITTEN.items() if name in RECIPE or key.divides]
+    for variant in suite.variants:
+        where = suite.where("methods", variant.entry)
+        for name in (*SHARED, "coefficient"):
+            if f" {name}=" in variant.label.removeprefix(variant.entry):
+                raise InputError(f"{where}: it sweeps {name}, which tune searches itself. Remove that sweep.")
+        for name in fixed:
+            if name not in (*SHARED, "validation") and variant.settings[name] != plain.settings[name]:
+                raise InputError(
+                    f"{where}: its {name} is {short(variant.settings[name])}, and {plain.label}'s is "
+                    f"{short(plain.settings[name])}, but tune finds one recipe for all. Use --set {name}=VALUE, "
+                    "or tune them apart with --methods."
+                )
+
+
+def distinct_rows(suite: Suite, plain: Variant) -> Sequence[Variant]:
+    """Rows that differ only in what is tuned become one, and the plain row comes first."""
+    kept: dict[str, Variant] = {}
+    for variant in sorted(suite.variants, key=lambda each: each is not plain):
+        own = [name for name in SHARED if variant.shares[name] != plain.shares[name]]
+        settings = [value for name, value in variant.settings.items() if name not in (*SHARED, "coefficient")]
+        twin = kept.setdefault(
+            repr([variant.method, method_of(suite, variant).resolve(variant.options), settings]), variant
+        )
+        if twin is not variant:
+            log.info("%s is left out: once tuned, it would be the same as %s", variant.label, twin.label)
+        elif own:
+            log.info("%s takes the shared %s in place of its own", variant.label, " and ".join(own))
+    return list(kept.values())

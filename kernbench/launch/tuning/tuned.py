@@ -1,0 +1,60 @@
+"""Writing the tuned suite."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kernbench.launch.variants import idle_settings, method_of
+from kernbench.runs import store
+from kernbench.runs.names import DATASETS
+from kernbench.runs.schedule import Shares
+from kernbench.runs.settings import WRITTEN
+from kernbench.suite.expansion import Suite, Variant
+
+
+def write_suite(suite: Suite, variants: Sequence[Variant], folder: Path) -> Path:
+    """Write `tuned.yaml`, or `tuned-2.yaml` and so on where that would overwrite another suite."""
+    content = _text(suite, variants, folder).encode()
+    paths = (folder / (f"tuned-{n}.yaml" if n > 1 else "tuned.yaml") for n in itertools.count(1))
+    with store.lock(folder):
+        path = next(path for path in paths if not path.exists() or path.read_bytes() == content)
+        store.write(path, content)
+    return path
+
+
+def _text(suite: Suite, variants: Sequence[Variant], folder: Path) -> str:
+    methods = {}
+    for variant in variants:
+        settings = variant.settings | {name: _written(shares) for name, shares in variant.shares.items()}
+        unused = idle_settings(method_of(suite, variant))
+        own = {key: value for key, value in settings.items() if key not in unused}
+        methods[variant.label] = {"method": variant.method} | own | variant.options
+    first = next(iter(methods.values()))
+    shared = {name: first[name] for name, key in WRITTEN.items() if key.owner == "run"}
+    document = {
+        "name": f"{suite.name}-tuned",
+        "dataset": [
+            d if d in DATASETS else os.path.join(".", os.path.relpath(d, folder.resolve())) for d in suite.datasets
+        ],
+        **({"layout": list(suite.layout)} if suite.layout else {}),
+        "model": suite.models,
+        "seeds": suite.seeds,
+        **shared,
+        "methods": {
+            label: {key: value for key, value in entry.items() if key not in shared or shared[key] != value}
+            for label, entry in methods.items()
+        },
+    }
+    return yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True)
+
+
+def _written(shares: Shares) -> Any:
+    """By shares of the run, which lose nothing when `--epochs` fits them to another length."""
+    if len(shares) == 1:
+        return shares[Fraction(0)]
+    return {f"{float(100 * at):g}%" if (1000 * at).denominator == 1 else str(at): level for at, level in shares.items()}

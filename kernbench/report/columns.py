@@ -1,0 +1,91 @@
+"""The columns of a study's results, and what each means."""
+
+from collections.abc import Sequence
+
+from kernbench.analysis.comparison import Compared
+from kernbench.report.table import Column, Row, interval, with_deviation
+
+UNPACED = "(*)"
+CONTEXT = [
+    Column("dataset", "dataset"),
+    Column("model", "model"),
+    Column("epochs", "epochs", "d"),
+    Column("precision", "precision"),
+    Column("split", "scored on"),
+]
+GEOMETRY = [
+    Column("dead", "dead", ".1f", meaning="filters with next to no norm, over the convolutions."),
+    Column("near_duplicates", "near dup.", ".1f", meaning="filters within 10° of another."),
+    Column("min_angle", "min angle", ".1f", meaning="the smallest angle between two filters, in degrees."),
+    Column("mean_angle", "mean angle", ".1f", meaning="the mean angle from a filter to its nearest neighbour."),
+    Column("coherence", "coherence", ".3f", meaning="the cosine of the smallest angle."),
+    Column("rank_share", "rank share", ".3f", meaning="a layer's effective rank over its full rank."),
+]
+
+
+def result_columns(rows: Sequence[Compared], baseline: str) -> list[Column]:
+    windows = {row["window"] for row in rows}
+    window = "the mean of the last epochs" if len(windows) > 1 else _last(min(windows))
+    spread = ", ± the deviation over seeds" if any(row["runs"] > 1 for row in rows) else ""
+    columns = [
+        Column("method", "method", bold=_better),
+        Column(
+            "coefficient",
+            "coefficient",
+            _coefficient,
+            True,
+            meaning="the penalty's weight; of a schedule, its largest.",
+        ),
+        Column(
+            "settings", "settings", optional=True, meaning=f"what else differs from {baseline}, or from a namesake."
+        ),
+        Column("runs", "runs", "d", meaning="finished runs, one a seed. Only these are averaged."),
+        Column("diverged", "diverged", "d", True, meaning="runs whose loss or weights stopped being finite."),
+        Column("failed", "failed", "d", True, meaning="runs that ended in an error."),
+        Column("unfinished", "unfinished", "d", True, meaning="runs that are waiting, running or interrupted."),
+        Column("window", "window", "d", meaning="how many of the last epochs are averaged."),
+        Column("top1", "top-1", with_deviation("top1"), meaning=f"percent correct, {window}{spread}."),
+        Column("top5", "top-5", with_deviation("top5"), meaning="the same, with five guesses."),
+        Column("published_top1", "thesis top-1", ".2f", True, meaning="a single run, from Bae (2022)."),
+        Column("pairs", "pairs", "d", meaning=f"seeds that both the row and {baseline} finished."),
+        Column("delta", "Δ top-1", "+.2f", True, _better, f"the mean difference from {baseline}, seed by seed."),
+        Column("delta_low", "95% interval", interval("delta_low", "delta_high", "+.2f"), True, meaning="of Δ."),
+        Column(
+            "p_value", "p (Holm)", _p_value, True, meaning="how often luck alone gives such a Δ, allowing for all rows."
+        ),
+        Column("verdict", "verdict", optional=True, meaning=f"better (bold) or worse than {baseline}, at p < 0.05."),
+        Column(
+            "epoch_seconds", "epoch s", ".3g", meaning="seconds an epoch by the clock, which drifts with the machine."
+        ),
+        Column(
+            "relative_time",
+            "relative time",
+            _relative_time,
+            meaning=f"training time over {baseline}'s, from steps with and without the penalty timed in turn.",
+        ),
+        Column("relative_time_on", "while on", ".2f", True, meaning="the same, while the coefficient is above 0."),
+        Column("published_relative_time", "thesis time", ".2f", True, meaning="the relative time in Bae (2022)."),
+    ]
+    needed = {"window": len(windows) > 1, "pairs": any(row["pairs"] and row["pairing"] for row in rows)}
+    return [column for column in columns if needed.get(column.key, True)]
+
+
+def _last(epochs: int) -> str:
+    return "after the last epoch" if epochs == 1 else f"the mean of the last {epochs} epochs"
+
+
+def _better(row: Row) -> bool:
+    return row["verdict"] == "better"
+
+
+def _coefficient(row: Row) -> str:
+    return f"{'up to ' if row['coefficient_schedule'] else ''}{row['coefficient']:.3g}"
+
+
+def _p_value(row: Row) -> str:
+    return f"{row['p_value']:.3f}".replace("0.000", "<0.001")
+
+
+def _relative_time(row: Row) -> str:
+    text = with_deviation("relative_time")(row)
+    return f"{text} {UNPACED}" if row["time_basis"] == "epochs" else text
