@@ -1,6 +1,6 @@
 """How steady relative time is: `smoke`, several times, beside a busy loop that switches on and off.
 
-    python -m benchmarks.drift --runs 5
+python -m benchmarks.drift --runs 5
 """
 
 import argparse

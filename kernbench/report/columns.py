@@ -49,7 +49,13 @@ def result_columns(rows: Sequence[Compared], baseline: str) -> list[Column]:
         Column("published_top1", "thesis top-1", ".2f", True, meaning="a single run, from Bae (2022)."),
         Column("pairs", "pairs", "d", meaning=f"seeds that both the row and {baseline} finished."),
         Column("delta", "Δ top-1", "+.2f", True, _better, f"the mean difference from {baseline}, seed by seed."),
-        Column("delta_low", "95% interval", interval("delta_low", "delta_high", "+.2f"), True, meaning="of Δ."),
+        Column(
+            "delta_low",
+            "95% interval",
+            interval("delta_low", "delta_high", "+.2f"),
+            True,
+            meaning="the values of Δ that these seeds cannot rule out.",
+        ),
         Column(
             "p_value", "p (Holm)", _p_value, True, meaning="how often luck alone gives such a Δ, allowing for all rows."
         ),

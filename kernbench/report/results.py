@@ -40,6 +40,9 @@ def results_table(
     table.explain()
     table.notes += notes
     naming = [column.key for column in varying if column.key in ("dataset", "model")]
+    if len({row["baseline"] for row in rows} - {None, baseline}) > 1:
+        against = [dict(row, against=row["pairs"] and f"Δ is from {row['baseline']}.") for row in rows]
+        table.remark("against", *naming, "method", rows=against)
     table.remark("pairing", *naming, "method", "variant")
     table.remark("note", "model", "method")
     return table

@@ -63,13 +63,13 @@ class Table:
         """Add a note on each column that is shown and has a meaning."""
         self.notes += [f"{column.header}: {column.meaning}" for column in self.shown() if column.meaning]
 
-    def remark(self, key: str, *naming: str) -> None:
-        """Add the rows' long remarks as notes, where they do not widen the table."""
+    def remark(self, key: str, *naming: str, rows: Sequence[Row] = ()) -> None:
+        """Add the rows' long remarks as notes, where they do not widen the table. `rows` stand in for its own."""
         names = defaultdict(list)
-        for row in self.rows:
+        for row in rows or self.rows:
             if row.get(key):
                 names[row[key]].append(" ".join(str(row[name]) for name in naming if row.get(name)))
-        self.notes += [f"{', '.join(dict.fromkeys(rows))}: {remark}" for remark, rows in names.items()]
+        self.notes += [f"{', '.join(dict.fromkeys(who))}: {remark}" for remark, who in names.items()]
 
 
 def _filled(value: object) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib.axes import Axes
+from matplotlib.ticker import NullFormatter
 
 from kernbench.launch.tuning.search import Trial
 from kernbench.report.figure import COLOURS, figure
@@ -26,6 +27,9 @@ def plot_trials(path: Path, rows: Sequence[Trial]) -> None:
         for axes, ((method, setting), trials) in zip(panels, searches.items(), strict=False):
             _search(axes, trials)
             axes.set(xscale="log", xlabel=_NAMES[setting], title=printable(method))
+            axes.xaxis.set_major_formatter("{x:g}")  # the default needs maths, which labels must not have
+            axes.xaxis.set_minor_formatter(NullFormatter())
+            axes.tick_params("x", labelsize=8)
             if plain and plain[-1] is not None and setting == "coefficient":
                 axes.axhline(plain[-1], color="0.6", lw=1, zorder=0)
         for axes in panels[len(searches) :]:

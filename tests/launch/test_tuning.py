@@ -86,6 +86,7 @@ def test_one_recipe_then_equal_trials_and_compare_finds_the_chosen_base(cli, tin
     assert tuned[1].settings["coefficient"] == {0: 0.02, 1: 1e-7} and tuned[1].settings["validation"] == 0
     baselines = {row["baseline"] for row in cli("compare runs --format json").rows if row["method"] != "base"}
     assert baselines == {"base lr={0:0.316,1:0.0632} weight_decay=5e-05"}
+    assert f"eadk, so: Δ is from {baselines.pop()}." in cli("compare runs").out
     assert cli(command).rows == result.rows and len(planted) == len(forecast)  # nothing is trained twice
     assert "tuned-2.yaml" in cli("tune tiny.yaml --methods eadk").out
 

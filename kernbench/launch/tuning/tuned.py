@@ -57,4 +57,10 @@ def _written(shares: Shares) -> Any:
     """By shares of the run, which lose nothing when `--epochs` fits them to another length."""
     if len(shares) == 1:
         return shares[Fraction(0)]
-    return {f"{float(100 * at):g}%" if (1000 * at).denominator == 1 else str(at): level for at, level in shares.items()}
+    return {_share(at): level for at, level in shares.items()}
+
+
+def _share(at: Fraction) -> int | str:
+    if at == 0:
+        return 0
+    return f"{float(100 * at):g}%" if (1000 * at).denominator == 1 else str(at)
