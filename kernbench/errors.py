@@ -1,4 +1,4 @@
-"""The errors that reach users as one message, without a traceback."""
+"""The errors that reach users as one message, without a traceback, and the wording of messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -15,6 +15,11 @@ class RunError(RuntimeError):
 def describe(error: Exception) -> str:
     """Our own errors speak for themselves; any other is led by its type."""
     return str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
+
+
+def printable(text: str) -> str:
+    """With line breaks and terminal escapes written out, so that they act on nothing."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:

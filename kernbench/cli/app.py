@@ -9,9 +9,8 @@ import typer
 
 import kernbench
 from kernbench.cli import check, compare, disperse, inspect, methods, status, time, train, tune
-from kernbench.errors import InputError, RunError
+from kernbench.errors import InputError, RunError, printable
 from kernbench.launch import logs
-from kernbench.report.table import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (

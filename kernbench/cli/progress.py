@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
-from kernbench.report.table import printable
+from kernbench.errors import printable
 from kernbench.runs.job import Job
 
 

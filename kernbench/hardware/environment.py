@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict
 
 HARDWARE = ("device", "processor", "threads", "precision")  # times compare only where these agree
-COMPILED, TAKEN = "the compiled network", "taken"  # a route, and what is recorded of one in use
+COMPILED = "the compiled network"  # a route
+TAKEN, SLOWER = "taken", "slower"  # what is recorded of a route that works
 
 
 class Environment(TypedDict):

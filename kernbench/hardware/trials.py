@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kernbench.errors import describe
-from kernbench.hardware.environment import TAKEN
+from kernbench.hardware.environment import SLOWER, TAKEN
 from kernbench.hardware.streams import synchronize
 
 Action = Callable[[], object]
@@ -37,7 +37,7 @@ class Verdict:
     @property
     def outcome(self) -> str:
         """As it is recorded with a run."""
-        return TAKEN if self.taken else self.failure or "slower"
+        return TAKEN if self.taken else self.failure or SLOWER
 
     def fail(self, reason: str) -> None:
         self.failure = textwrap.shorten(reason, 160, placeholder=" ...")

@@ -28,17 +28,14 @@ def decide(jobs: Sequence[Job], place: Place, wish: bool | None) -> list[Job]:
 
 
 def _by_default(jobs: Sequence[Job], place: Place) -> bool:
-    first = jobs[0]
+    first, kinds = jobs[0], {device.partition(":")[0] for device in place.devices}
     folders = first.out.glob(f"{first.settings.model}-*/{store.RECORD}")
     for record in (store.read(path.parent) for path in sorted(folders)):
-        if record and record.environments and (record.settings.data, record.settings.model) == _cell(first):
+        alike = record and (record.settings.data, record.settings.model) == (first.settings.data, first.settings.model)
+        if record and alike and record.environments and record.environments[-1]["device"] in kinds:
             return is_compiled(record.environments[-1])
-    if not all(device.startswith("cuda") for device in place.devices):
+    if kinds != {"cuda"}:
         return False
     pixels = datasets.load(first.dataset, first.data_dir, layout=first.layout).train.images[..., 0].size
     processes = len(jobs) if place.resources else len(place.devices)
     return pixels * sum(job.settings.epochs for job in jobs) >= _REPAYS * processes
-
-
-def _cell(job: Job) -> tuple[str, str]:
-    return job.settings.data, job.settings.model

@@ -3,10 +3,7 @@
 import logging
 import sys
 
-
-def printable(text: str) -> str:
-    """With line breaks and terminal escapes written out, so that they act on nothing."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+from kernbench.errors import printable
 
 
 class _Lines(logging.Handler):

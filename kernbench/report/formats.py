@@ -8,8 +8,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from kernbench.errors import printable
 from kernbench.report import latex
-from kernbench.report.table import Column, Table, printable
+from kernbench.report.table import Column, Table
 from kernbench.runs.store import finite
 
 SCHEMA = 1

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import SubFigure
 
+from kernbench.errors import printable
 from kernbench.geometry.angles import adjacent_angles, unit
 from kernbench.geometry.dispersal import angle_update
 from kernbench.geometry.experiment import Arrangement
 from kernbench.geometry.space import Space
 from kernbench.report.figure import COLOURS, figure, look
-from kernbench.report.table import printable
 
 
 def plot_points(path: Path, arrangements: Sequence[Arrangement], space: Space, updates: bool) -> None:

@@ -24,7 +24,9 @@ def results_table(
         notes.append(f"A missing relative time needs a {baseline} run with the same recipe, hardware and threads.")
     for dataset, split, count in dict.fromkeys((row["dataset"], row["split"], row["leaked"]) for row in rows):
         if count:
-            notes.append(f"{dataset}: {count:,} {split} images are also training images, which flatters accuracy.")
+            notes.append(
+                f"{dataset}: {count:,} of the {split} images {'is' if count == 1 else 'are'} also in the training set."
+            )
     if published:
         from kernbench.analysis.published import published as figures
 

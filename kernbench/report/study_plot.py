@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from kernbench.analysis.groups import Group
-from kernbench.errors import InputError
+from kernbench.errors import InputError, printable
 from kernbench.report.figure import figure, look
-from kernbench.report.table import Row, printable
+from kernbench.report.table import Row
 
 
 def pareto_front(rows: Sequence[Row]) -> list[Row]:
@@ -86,5 +86,6 @@ def _panels(left: Axes, right: Axes, block: list[tuple[Group, Row]], names: list
     )
     left.set_title(printable(f"{first['dataset']}, {first['model']}"))
     right.set(xlabel="epoch", ylabel=f"{first['split']} top-1 (%), mean over seeds")
+    left.xaxis.set_major_locator(MaxNLocator(5))
     right.xaxis.set_major_locator(MaxNLocator(integer=True))
     right.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), handlelength=3)

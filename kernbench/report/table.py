@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from kernbench.launch.logs import printable as printable
+from kernbench.errors import printable
 
 Row = Mapping[str, Any]  # each table's own kind is declared beside the code that computes it
 ABSENT = "-"

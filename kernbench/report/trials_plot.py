@@ -7,9 +7,9 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
+from kernbench.errors import printable
 from kernbench.launch.tuning.search import Trial
 from kernbench.report.figure import COLOURS, figure
-from kernbench.report.table import printable
 
 _NAMES = {"lr": "learning rate", "weight_decay": "weight decay", "coefficient": "coefficient"}
 

@@ -2,14 +2,14 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from operator import itemgetter
-from types import NoneType, UnionType
-from typing import Any, Literal, Self, TypedDict, Union, get_args, get_origin, get_type_hints, is_typeddict
+from types import NoneType
+from typing import Any, Literal, Self, TypedDict, get_args
 
 from kernbench.errors import InputError
 from kernbench.hardware.environment import Environment
 from kernbench.runs.job import Job
 from kernbench.runs.settings import KEYS, SCHEDULES, Settings
+from kernbench.runs.shapes import Flaw, check_rows, kinds_of, shape_of
 
 FORMAT = 1
 State = Literal["pending", "running", "failed", "diverged", "finished"]
@@ -90,70 +90,33 @@ class Record:
             known = {each.name: stored[each.name] for each in dataclasses.fields(cls) if each.name in stored}
             known["settings"] = Settings.from_json(stored["settings"])
             return cls(**known)
-        except _Flaw as flaw:
+        except Flaw as flaw:
             raise InputError(f"{where} is damaged: {flaw}. {remedy}") from None
         except (TypeError, KeyError, AttributeError, ValueError):
             raise InputError(f"{where} is damaged, or is not a run's record. {remedy}") from None
 
 
-class _Flaw(Exception):
-    """What is wrong with a stored record."""
-
-
-def _kinds(hint: Any) -> set[type]:
-    """The types that JSON may give for a type hint."""
-    if get_origin(hint) in (Union, UnionType):
-        return set().union(*map(_kinds, get_args(hint)))
-    if get_origin(hint) is Literal:
-        return set(map(type, get_args(hint)))
-    if is_typeddict(hint) or dataclasses.is_dataclass(hint):
-        return {dict}
-    return {int, float} if hint is float else {get_origin(hint) or hint}
-
-
-def _shape(kind: Any) -> tuple[dict[str, set[type]], set[str]]:
-    """The types of each key of a dataclass or a TypedDict, and the keys that it cannot do without."""
-    kinds = {key: _kinds(hint) for key, hint in get_type_hints(kind).items()}
-    if is_typeddict(kind):
-        return kinds, set(kind.__required_keys__)
-    fields = dataclasses.fields(kind)
-    return kinds, {each.name for each in fields if each.default is each.default_factory is dataclasses.MISSING}
-
-
-_RECORD, _SETTINGS, _ENVIRONMENT, _EPOCH, _PACE = map(_shape, (Record, Settings, Environment, Epoch, Pace))
+_RECORD, _SETTINGS, _ENVIRONMENT, _EPOCH, _PACE = map(shape_of, (Record, Settings, Environment, Epoch, Pace))
 _TABULATED = {"top1", "top5", "seconds", "coefficient"}  # of an epoch; these are always finite
 
 
-def _check_rows(rows: list[Any], kinds: dict[str, set[type]], needed: set[str], what: str) -> None:
-    """A key at a time, because thousands of runs have hundreds of epochs each."""
-    for key, allowed in kinds.items():
-        try:
-            found = set(map(type, map(itemgetter(key), rows)))
-        except KeyError:
-            if key in needed:
-                raise _Flaw(f"{what} lacks the key {key!r}") from None
-            continue
-        if not all(issubclass(kind, tuple(allowed)) for kind in found):
-            raise _Flaw(f"{key!r} of {what} has the wrong type")
-
-
 def _check(stored: dict[str, Any]) -> None:
-    _check_rows([stored], *_RECORD, "the record")
+    check_rows([stored], *_RECORD, "the record")
     settings, epochs = stored["settings"], stored["epochs"]
-    _check_rows([settings], *_SETTINGS, "`settings`")
-    _check_rows(stored["environments"], *_ENVIRONMENT, "an environment")
-    _check_rows(stored.get("paces") or [], *_PACE, "a pace")
-    _check_rows(epochs, {key: _EPOCH[0][key] for key in sorted(_TABULATED)}, _TABULATED, "an epoch")
+    check_rows([settings], *_SETTINGS, "`settings`")
+    check_rows(stored["environments"], *_ENVIRONMENT, "an environment")
+    check_rows(stored.get("paces") or [], *_PACE, "a pace")
+    check_rows(epochs, {key: _EPOCH[0][key] for key in sorted(_TABULATED)}, _TABULATED, "an epoch")
     if len(set(map(len, epochs))) > 1:
         present = _EPOCH[1] & set().union(*epochs)
-        _check_rows(epochs, {key: _EPOCH[0][key] | {NoneType} for key in present}, present, "an epoch")
+        check_rows(epochs, {key: _EPOCH[0][key] | {NoneType} for key in present}, present, "an epoch")
     for name in sorted(SCHEDULES & settings.keys()):
-        _check_rows(
-            [settings[name]], dict.fromkeys(["0", *settings[name]], _kinds(float)), {"0"}, f"the schedule {name}"
+        check_rows(
+            [settings[name]], dict.fromkeys(["0", *settings[name]], kinds_of(float)), {"0"}, f"the schedule {name}"
         )
     geometry = stored.get("geometry") or {}
-    _check_rows([geometry], dict.fromkeys(geometry, _kinds(float | None)), set(), "`geometry`")
+    check_rows([geometry], dict.fromkeys(geometry, kinds_of(float | None)), set(), "`geometry`")
     if stored["state"] not in get_args(State):
-        raise _Flaw(f"its state {stored['state']!r} is unknown")
+        raise Flaw(f"its state {stored['state']!r} is unknown")
     if stored["state"] == "finished" and not (epochs and stored["environments"]):
-        raise _Flaw("it is finished, but has no epochs or no environment")
+        raise Flaw("it is finished, but has no epochs or no environment")

@@ -1,8 +1,10 @@
 """The network through `torch.compile`, if that gives the same step in less time."""
 
+import logging
+
 import torch
 
-from kernbench.hardware.environment import COMPILED
+from kernbench.hardware.environment import COMPILED, SLOWER
 from kernbench.hardware.trials import Action, Verdict, largest_error, trial
 from kernbench.training.rehearsal import change, undone
 from kernbench.training.step import Batch, Loss, Rates, Step, network_loss
@@ -11,6 +13,7 @@ from kernbench.training.step import Batch, Loss, Rates, Step, network_loss
 # twice as far from the float32 step as the eager one is, and this much further.
 _TOLERANCE = 5e-2
 _MOST_VARIANTS = 256  # of model, batch size and precision in one process; torch's own limit is 8
+log = logging.getLogger(__name__)
 _verdicts: dict[tuple[object, ...], Verdict] = {}
 
 
@@ -36,6 +39,8 @@ def compile_network(step: Step, batch: Batch) -> Verdict:
         step.set_rates(Rates(lr=0.01, weight_decay=0, coefficient=0))
         if key not in _verdicts:
             _verdicts[key] = trial(COMPILED, step.device, _TOLERANCE, set_up)
+            if _verdicts[key].outcome == SLOWER:
+                log.info("the network stays uncompiled, as it is faster so on this device")
         elif _verdicts[key].taken:
             take({size: compiled})  # any compiling for this run's own images happens here
     step.compiled = {size: compiled} if _verdicts[key].taken else {}

@@ -122,7 +122,7 @@ def test_the_table_counts_leaked_images(cli, tiny):
     data["x_test"][:3] = data["x_train"][:3]
     np.savez("toy.npz", **data)
     cli("train tiny.yaml")
-    assert "toy: 3 test images are also training images" in cli("compare runs --format markdown").out
+    assert "toy: 3 of the test images are also in the training set" in cli("compare runs --format markdown").out
 
 
 @pytest.mark.parametrize("command", ["--help", "compare runs --published --plot a.svg", "status runs"])
