@@ -1,4 +1,4 @@
-"""The CUDA tests and timings in one go: `make gpu-check`. It needs neither pydantic nor ripser."""
+"""The CUDA tests and timings in one go: `make gpu-check`. It does not need ripser."""
 
 import argparse
 import json
