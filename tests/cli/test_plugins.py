@@ -1,8 +1,11 @@
+import importlib
+import pickle
 import runpy
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import kernbench
 from kernbench.errors import InputError
@@ -103,6 +106,14 @@ def test_an_entry_point(cli, tmp_path, monkeypatch):
     w = weight(4, 2, 3, 3)
     assert kernbench.penalty("size", w, groups=2, scale=0.5).item() == pytest.approx(w.square().sum().item() / 2)
     assert cli("methods --format json").rows[-1]["method"] == "size"
+
+
+def test_a_regularizer_of_a_plugin_can_be_pickled(monkeypatch):
+    monkeypatch.syspath_prepend(MINE.parent)
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    importlib.import_module("mine")
+    regularizer = kernbench.Regularizer(torch.nn.Conv2d(4, 4, 3), "mine", layers="*", power=2)
+    assert pickle.loads(pickle.dumps(regularizer))() == regularizer()
 
 
 def test_names_that_are_taken(cli, tiny):

@@ -45,27 +45,32 @@ def locate(error: Exception, file: str) -> str:
 
 
 def method_from(name: str, function: Callable[..., Tensor]) -> Method:
-    """Its formula is the function, with a check of what that returns."""
     code = inspect.unwrap(function).__code__
-    source, backward_seen = f"{code.co_filename}:{code.co_firstlineno}", False
+    source = f"{code.co_filename}:{code.co_firstlineno}"
+    formula = _Guarded(function, name, source)
+    return Method(name, source, Penalty(formula), plugin=fingerprint(code))
 
-    @functools.wraps(function)
-    def formula(weight: Tensor, **arguments: Any) -> Tensor:
-        nonlocal backward_seen
+
+class _Guarded:
+    """A user's function, with its signature, and with a check of what it returns. Unlike a closure, it pickles."""
+
+    def __init__(self, function: Callable[..., Tensor], name: str, source: str) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._name, self._source, self._backward_seen = function, name, source, False
+
+    def __call__(self, weight: Tensor, /, **arguments: Any) -> Tensor:
         try:
-            value = function(weight, **arguments)
+            value = self._function(weight, **arguments)
         except Exception as error:
-            raise RunError(locate(error, code.co_filename)) from error
-        _check_value(value, weight, f"{source}: {name}")
-        if weight.requires_grad and value.requires_grad and not backward_seen and not torch.compiler.is_compiling():
+            raise RunError(locate(error, inspect.unwrap(self._function).__code__.co_filename)) from error
+        _check_value(value, weight, f"{self._source}: {self._name}")
+        if weight.requires_grad and value.requires_grad and not (self._backward_seen or torch.compiler.is_compiling()):
             try:  # later, the error would come out of the whole loss's backward pass, with no trace of its cause
                 torch.autograd.grad(value, weight, retain_graph=True)
             except RuntimeError as error:
-                raise RunError(f"{source}: the backward pass of {name} failed: {error}") from error
-            backward_seen = True
+                raise RunError(f"{self._source}: the backward pass of {self._name} failed: {error}") from error
+            self._backward_seen = True
         return value.reshape(())
-
-    return Method(name, source, Penalty(formula), plugin=fingerprint(code))
 
 
 def _check_value(value: object, weight: Tensor, who: str) -> None:
