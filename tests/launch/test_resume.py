@@ -178,7 +178,7 @@ def test_format_1_opens_is_reused_and_resumes(cli):
     top1 = [epoch["top1"] for epoch in json.loads(before)["epochs"]]
     rows = cli("compare old/runs --format json").rows
     assert [(row["method"], row["runs"], row["unfinished"]) for row in rows] == [("base", 1, 0), ("eadk", 0, 1)]
-    assert rows[0]["top1"] == pytest.approx(sum(top1) / len(top1))
+    assert rows[0]["top1"] == top1[-1]  # the window of a two-epoch run
     assert [len(cli("inspect --format json", folder).rows) for folder in Path("old/runs").iterdir()] == [10, 10]
     result = cli("train old/suite.yaml --out old/runs --device cpu")
     assert "1 runs to train, 1 already done" in result.err and "resuming after epoch 1" in result.err
