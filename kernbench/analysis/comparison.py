@@ -107,7 +107,7 @@ def _row(found: Group, pairing: Pairing) -> Compared:
         "variant": found.variant or None,
         "coefficient": max(schedule.values()) if found.settings.engine else None,
         "coefficient_schedule": short(schedule) if len(schedule) > 1 else None,
-        "baseline": f"{baseline.label} {baseline.variant}".strip() if baseline else None,
+        "baseline": baseline.name if baseline else None,
         "differs": spelled(differing) or None,
         "settings": spelled(shown | differing) or None,
         "epochs": found.settings.epochs,

@@ -39,6 +39,10 @@ class Group:
         return spelled(self.telling)
 
     @property
+    def name(self) -> str:
+        return f"{self.label} {self.variant}".strip()
+
+    @property
     def window(self) -> int:
         """The last fortieth of the run, but at most five epochs and none from before the rate's last change."""
         epochs = self.settings.epochs

@@ -1,7 +1,8 @@
-"""Work side by side on a GPU, and recorded as a CUDA graph."""
+"""Work on a device: waiting for it, timing it, running it side by side, and recording it as a CUDA graph."""
 
 import contextlib
 import functools
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,16 @@ _WIDEST = 8  # streams in a fork; each keeps a workspace for its products
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+
+
+def seconds_a_call(function: Callable[[], object], calls: int, device: torch.device) -> float:
+    """The mean over so many calls in a row, including the work that they queue on the device. Never 0."""
+    synchronize(device)
+    start = time.perf_counter()
+    for _ in range(calls):
+        function()
+    synchronize(device)
+    return max(time.perf_counter() - start, 1e-6) / calls
 
 
 def capturing(device: torch.device) -> bool:

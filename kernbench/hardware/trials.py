@@ -3,7 +3,6 @@
 import logging
 import math
 import textwrap
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from kernbench.errors import describe
 from kernbench.hardware.environment import SLOWER, TAKEN
-from kernbench.hardware.streams import synchronize
+from kernbench.hardware.streams import seconds_a_call
 
 Action = Callable[[], object]
 _ROUNDS, _CALLS = 3, 3
@@ -62,12 +61,7 @@ def trial(
 
 
 def _milliseconds(action: Action, device: torch.device) -> float:
-    synchronize(device)
-    start = time.perf_counter()
-    for _ in range(_CALLS):
-        action()
-    synchronize(device)
-    return 1e3 * (time.perf_counter() - start) / _CALLS
+    return 1e3 * seconds_a_call(action, _CALLS, device)
 
 
 def largest_error(got: Iterable[Tensor], expected: Iterable[Tensor]) -> float:

@@ -52,7 +52,7 @@ def plot_study(path: Path, groups: Sequence[Group], rows: Sequence[Row]) -> None
 
 
 def _name(found: Group) -> str:
-    return printable(f"{found.label} {found.variant}".strip())
+    return printable(found.name)
 
 
 def _panels(left: Axes, right: Axes, block: list[tuple[Group, Row]], names: list[str]) -> None:

@@ -12,7 +12,7 @@ import torch
 
 from kernbench.errors import describe
 from kernbench.hardware import memory
-from kernbench.hardware.streams import synchronize
+from kernbench.hardware.streams import seconds_a_call
 
 LEAST_ROUNDS = 6  # with fewer, not even the whole range is a 95% interval for the median
 _MOST_ROUNDS, _PRECISE_AFTER, _PRECISE = 1000, 20, 0.02
@@ -62,12 +62,12 @@ def interleave(cases: Sequence[Case], device: torch.device, budget: float) -> No
     def warm_up(case: Case) -> None:
         functions = []
         case.peak_mb = memory.peak_megabytes(lambda: functions.append(case.set_up()), device)
-        ready.append((case, functions[0], math.ceil(_SAMPLE_SECONDS / _time(functions[0], 1, device))))
+        ready.append((case, functions[0], math.ceil(_SAMPLE_SECONDS / seconds_a_call(functions[0], 1, device))))
 
     def sample(case: Case, function: Callable[[], object], repeats: int) -> None:
         if repeats > 1:  # so short a call would mostly measure the cache that another case left
             function()
-        case.milliseconds.append(1e3 * _time(function, repeats, device))
+        case.milliseconds.append(1e3 * seconds_a_call(function, repeats, device))
 
     with memory.capped(device):
         for case in cases:
@@ -86,15 +86,6 @@ def interleave(cases: Sequence[Case], device: torch.device, budget: float) -> No
 def _precise(case: Case) -> bool:
     median, low, high = estimate(case.milliseconds)
     return median is None or (low is not None and high is not None and high - low <= 2 * _PRECISE * median)
-
-
-def _time(function: Callable[[], object], repeats: int, device: torch.device) -> float:
-    synchronize(device)
-    start = time.perf_counter()
-    for _ in range(repeats):
-        function()
-    synchronize(device)
-    return max(time.perf_counter() - start, 1e-6) / repeats
 
 
 def _guarded(action: Callable[..., None], case: Case, *arguments: Any) -> None:

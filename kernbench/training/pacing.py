@@ -1,11 +1,10 @@
 """A penalised step timed in turn with the plain one, so that a drifting machine cannot fake their ratio."""
 
 import math
-import time
 from collections.abc import Sequence
 
 from kernbench.hardware import memory
-from kernbench.hardware.streams import synchronize
+from kernbench.hardware.streams import seconds_a_call
 from kernbench.runs.record import Pace
 from kernbench.runs.schedule import value_at
 from kernbench.runs.settings import Settings
@@ -50,12 +49,7 @@ class Pacer:
 
         def milliseconds(stepper: Stepper) -> float:
             step.set_rates(rates[stepper])
-            synchronize(step.device)
-            start = time.perf_counter()
-            for _ in range(repeats):
-                stepper(batch)
-            synchronize(step.device)
-            return 1e3 * (time.perf_counter() - start) / repeats
+            return 1e3 * seconds_a_call(lambda: stepper(batch), repeats, step.device)
 
         paces = []
         for turn in turns:
