@@ -87,16 +87,27 @@ class Regularizer:
 
     def __call__(self, noise: Tensor | None = None) -> Tensor:
         """Inside a CUDA graph, pass a fixed tensor as `noise`, and refill it from `draw()` for each replay."""
-        weights = [layer.module.weight for layer in self.layers]
         if noise is None and "noise" in self.penalty.supplied:
             noise = self.draw()
-        return _evaluate(
-            self.method.name,
-            Task(self.penalty, self.options, self._layouts, noise),
-            self.engine,
-            weights,
-            self._compute(weights),
-        )
+        return self.at(self.weights(), noise)
+
+    @property
+    def name(self) -> str:
+        return self.method.name
+
+    def weights(self) -> list[Tensor]:
+        """Each covered layer's weight as it is now."""
+        return [layer.module.weight for layer in self.layers]
+
+    def parameters(self) -> list[Tensor]:
+        """The trainable parameters that those weights are made from, each once."""
+        covered = nn.ModuleList(layer.module for layer in self.layers)
+        return [p for name, p in covered.named_parameters() if p.requires_grad and not name.endswith(".bias")]
+
+    def at(self, weights: Sequence[Tensor], noise: Tensor | None) -> Tensor:
+        """The penalty if the layers had these weights."""
+        task = Task(self.penalty, self.options, self._layouts, noise)
+        return _evaluate(self.name, task, self.engine, list(weights), self._compute(list(weights)))
 
     def _compute(self, weights: list[Tensor]) -> Compute | None:
         """On one GPU and outside any other graph, a penalty on plain parameters replays a graph of its own."""
@@ -105,9 +116,9 @@ class Regularizer:
             return None
         return self.replayed if all(type(w) is nn.Parameter and w.device == device for w in weights) else None
 
-    def draw(self) -> Tensor | None:
+    def draw(self, generator: torch.Generator | None = None) -> Tensor | None:
         """The random numbers for one call, or None if the method uses none."""
-        return _draw(self.penalty, self._filters, self.generator, self.layers[0].module.weight.device)
+        return _draw(self.penalty, self._filters, generator or self.generator, self.layers[0].module.weight.device)
 
     def __repr__(self) -> str:
         settings = "".join(f", {key}={value!r}" for key, value in self.options.items())

@@ -3,6 +3,8 @@
 BASE = "base"  # the method that does nothing
 ENGINES = ("fast", "reference")
 KINDS = ("conv", "pointwise", "linear")
+AUTO = "auto"
+STRENGTH = 0.1  # under an `auto` coefficient, the penalty's first gradient as a share of the loss's
 
 # The built-in methods' options at their defaults, which tables leave unsaid.
 USUAL_OPTIONS = {"side": "rows", "squared": True, "iterations": 2, "antipodal": True}
