@@ -132,6 +132,6 @@ def test_a_graph_that_replays_nothing_is_left(clock, caplog):
 
 def test_a_regularizer_can_be_copied_and_pickled():
     regularizer = kernbench.Regularizer(torch.nn.Conv2d(4, 4, 3), "eadk", layers="*")
-    regularizer.replayed._graph = lambda noise: None
+    regularizer.replayed.graph = lambda noise: None
     for other in (copy.deepcopy(regularizer), pickle.loads(pickle.dumps(regularizer))):
-        assert other() == regularizer() and other.replayed._graph is None
+        assert other() == regularizer() and other.replayed.graph is None
