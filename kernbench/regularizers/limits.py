@@ -8,6 +8,9 @@ from torch import Tensor
 # A filter is dead when its norm is at most this share of its layer's largest.
 DEAD = 1e-4
 
+# Below this norm, 1/norm² leaves float32 no room for the slopes that it multiplies.
+SHORTEST = 1e-12
+
 # mhe counts rows closer than this as this far apart, which keeps duplicates finite.
 MHE_FLOOR = 1e-3
 
@@ -27,6 +30,12 @@ def live_filters(squares: Tensor, filters: int) -> Tensor:
     """Which filters have a direction, given their squared norms. They come in layers of `filters`."""
     layers = squares.reshape(-1, filters)
     return (layers > DEAD**2 * layers.amax(1, keepdim=True)).view(squares.shape)
+
+
+def scalable(norms: Tensor, filters: int) -> Tensor:
+    """Which filters `normalize` scales to unit length, given their norms. They come in layers of `filters`."""
+    layers = norms.reshape(-1, filters)
+    return (layers > (DEAD * layers.amax(1, keepdim=True)).clamp_min(SHORTEST)).view(norms.shape)
 
 
 def cosine_limit(dtype: torch.dtype) -> float:

@@ -20,6 +20,7 @@ class Choice(NamedTuple):
     engine: str | None = "fast"
     layers: Sequence[str] = ("conv",)
     options: Mapping[str, Any] = {}
+    normalize: bool = False
 
 
 class Treatment:
@@ -33,16 +34,16 @@ class Treatment:
         def on_each_layer(part: Callable[..., None] | None) -> list[Callable[[], None]]:
             if part is None:
                 return []
-            return [functools.partial(part, layer.module, **method.share(part, options)) for layer in layers]
+            modules = dict.fromkeys(layer.module for layer in layers)  # attention holds three layers
+            return [functools.partial(part, module, **method.share(part, options)) for module in modules]
 
         for change in on_each_layer(method.before_training):
             change()
         self._actions = on_each_layer(method.after_step)
         self.regularizer = None
         if method.penalty and choice.engine:
-            self.regularizer = Regularizer(
-                model, method.name, layers=choice.layers, engine=choice.engine, **choice.options
-            )
+            given = {**choice.options, "normalize": True} if choice.normalize else choice.options
+            self.regularizer = Regularizer(model, method.name, layers=choice.layers, engine=choice.engine, **given)
             self.regularizer.replayed = None  # the whole step is captured instead
 
     @torch.no_grad()

@@ -24,6 +24,15 @@ class Layout(NamedTuple):
     dilation: tuple[int, ...]
     groups: int
 
+    @property
+    def stride_in_taps(self) -> tuple[int, ...]:
+        """Dilated taps meet only at shifts that are multiples of the dilation."""
+        return tuple(s // math.gcd(s, d) for s, d in zip(self.stride, self.dilation, strict=True))
+
+    def overlaps(self, kernel: Sequence[int]) -> bool:
+        """Whether a filter of this size meets its own shifts."""
+        return any(k > s for k, s in zip(kernel, self.stride_in_taps, strict=False))
+
 
 class Kernels:
     """Weights of one shape, layout and memory format.
@@ -33,9 +42,11 @@ class Kernels:
 
     For a head that sees only the filters' inner products, the weights may differ in stride and in channels.
     Narrower ones are then filled up with zeros, and `shape` is that of the widest.
+
+    Under `normalize`, `dead` (B, M) marks the filters that have become zero. Otherwise it is None.
     """
 
-    __slots__ = ("backend", "channels_last", "layout", "matrix", "noise", "shape", "shapes")
+    __slots__ = ("backend", "channels_last", "dead", "layout", "matrix", "noise", "shape", "shapes")
 
     def __init__(
         self, weights: Sequence[Tensor], layout: Layout, backend: Portable, dtype: torch.dtype, noise: Tensor | None
@@ -49,6 +60,7 @@ class Kernels:
         matrix = matrices[0] if len(matrices) == 1 else _joined(matrices)
         self.matrix = (matrix if matrix.dtype == dtype else matrix.to(dtype)).contiguous()
         self.noise = None if noise is None else noise.to(matrix.device, dtype).view(-1, size[1])
+        self.dead: Tensor | None = None
 
     @property
     def width(self) -> int:

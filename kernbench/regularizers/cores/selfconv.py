@@ -1,7 +1,5 @@
 """The self-convolution core: inner products of filters at every shift where they overlap."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -12,12 +10,9 @@ from kernbench.regularizers.cores.transforms import transforms
 
 def self_convolution(kernels: Kernels, smaller: bool = False) -> "Gram | SelfConvolution":
     """The core for Z. Where a filter never overlaps its neighbour, Z is the Gram matrix."""
-    # Dilated taps meet only at shifts that are multiples of the dilation; the rest of Z is zero.
-    layout = kernels.layout
-    stride = tuple(s // math.gcd(s, d) for s, d in zip(layout.stride, layout.dilation, strict=True))
-    if all(k <= s for k, s in zip(kernels.shape[2:], stride, strict=False)):
+    if not kernels.layout.overlaps(kernels.shape[2:]):
         return Gram(kernels, smaller)
-    return SelfConvolution(kernels, stride, smaller)
+    return SelfConvolution(kernels, kernels.layout.stride_in_taps, smaller)
 
 
 class SelfConvolution:

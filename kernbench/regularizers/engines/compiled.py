@@ -16,7 +16,7 @@ from kernbench.regularizers.methods.registry import find_penalty
 
 # An operator takes no dictionaries, and each of its lists has one type. So the options come as the names and
 # values of two kinds, and the layouts as four lists, in which a layer has `axes` strides and dilations.
-_SCHEMA = """(Tensor[] weights, Tensor? noise, str method,
+_SCHEMA = """(Tensor[] weights, Tensor? noise, str method, bool normalize,
     str[] number_names, Scalar[] numbers, str[] word_names, str[] words,
     int[] axes, int[] strides, int[] dilations, int[] groups) -> Tensor[]"""
 
@@ -30,13 +30,15 @@ def compiled_sum(method: str, task: Task, weights: list[Tensor]) -> Tensor:
     dilations = [step for layout in task.layouts for step in layout.dilation]
     groups = [layout.groups for layout in task.layouts]
     options = list(numbers), list(numbers.values()), list(words), list(words.values())
-    return _operator(weights, task.noise, method, *options, axes, strides, dilations, groups)[0]
+    return _operator(weights, task.noise, method, task.normalize, *options, axes, strides, dilations, groups)[0]
 
 
 @torch.library.custom_op("kernbench::penalty", mutates_args=(), schema=" ".join(_SCHEMA.split()))
-def _operator(weights: list[Tensor], noise: Tensor | None, method: str, *lists: Sequence[Any]) -> list[Tensor]:
+def _operator(
+    weights: list[Tensor], noise: Tensor | None, method: str, normalize: bool, *lists: Sequence[Any]
+) -> list[Tensor]:
     """The value, then each weight's gradient."""
-    task = _task(method, *map(tuple, lists))._replace(noise=noise)
+    task = _task(method, *map(tuple, lists))._replace(noise=noise, normalize=normalize)
     value, gradients = value_and_gradients(task, [weight.detach() for weight in weights])
     return [value, *(_like(weight).copy_(g) for weight, g in zip(weights, gradients, strict=True))]
 

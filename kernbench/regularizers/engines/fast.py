@@ -1,5 +1,6 @@
 """The fast engine: a head applied to batches of layers, as one node of the autograd graph."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,8 @@ from torch import Tensor
 from kernbench.hardware import streams
 from kernbench.regularizers.backends.choice import backend_for
 from kernbench.regularizers.backends.cpu import NeedsDouble
-from kernbench.regularizers.cores.kernels import Kernels, Layout, is_channels_last
+from kernbench.regularizers.cores.kernels import Evaluated, Kernels, Layout, is_channels_last
+from kernbench.regularizers.cores.units import Units
 from kernbench.regularizers.engines.precision import full_precision, working_dtype
 from kernbench.regularizers.engines.reference import reference_sum
 from kernbench.regularizers.engines.task import Task
@@ -75,6 +77,8 @@ def _batch(
     assert head is not None
     backend, dtype, options = backend_for(first), working_dtype(first.dtype), task.options_for(first, layout)
     crowded = not backend.on_host and first.numel() <= _CROWDED * len(first)
+    if task.normalize:
+        head = functools.partial(_on_unit_filters, head)
     try:
         kernels = Kernels(weights, layout, backend, torch.float64 if crowded else dtype, noise)
         value, gradient = head(kernels, **options)
@@ -84,6 +88,12 @@ def _batch(
     if value.dtype != dtype:
         return value.to(dtype), kernels.split(gradient().to(dtype)) if wanted else ()
     return value, kernels.split(gradient()) if wanted else ()
+
+
+def _on_unit_filters(head: Callable[..., Evaluated], kernels: Kernels, **options: Any) -> Evaluated:
+    units = Units(kernels)
+    value, gradient = head(kernels, **options)
+    return value, lambda: units.pull(gradient())
 
 
 class _Penalty(torch.autograd.Function):

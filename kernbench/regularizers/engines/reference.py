@@ -8,7 +8,7 @@ from torch import Tensor
 from kernbench.regularizers.cores.kernels import Layout
 from kernbench.regularizers.engines.precision import full_precision, working_dtype
 from kernbench.regularizers.engines.task import Task
-from kernbench.regularizers.limits import DEAD
+from kernbench.regularizers.limits import DEAD, scalable
 
 
 def reference_sum(task: Task, weights: Sequence[Tensor]) -> Tensor:
@@ -22,6 +22,8 @@ def _layer(task: Task, weight: Tensor, layout: Layout, noise: Tensor | None) -> 
     penalty, options = task.penalty, task.options_for(weight, layout)
     weight = weight.to(working_dtype(weight.dtype))
     weight = _written_out(weight, layout.dilation)
+    if task.normalize:
+        weight = _unit_filters(weight)
     per_filter = {}
     if noise is not None:
         per_filter["noise"] = noise.to(weight)
@@ -32,12 +34,27 @@ def _layer(task: Task, weight: Tensor, layout: Layout, noise: Tensor | None) -> 
         options = options | {"stride": layout.stride}
 
     def group(part: Tensor, *own: Tensor) -> Tensor:
+        if task.normalize and penalty.extremal:
+            part = _dead_set_apart(part)
         return penalty.formula(part, **options, **dict(zip(per_filter, own, strict=True)))
 
     if layout.groups == 1:
         return group(weight, *per_filter.values())
     parts = (tensor.chunk(layout.groups) for tensor in (weight, *per_filter.values()))
     return torch.stack([group(*part) for part in zip(*parts, strict=True)]).sum()
+
+
+def _unit_filters(weight: Tensor) -> Tensor:
+    """A dead filter becomes zero."""
+    k = weight.flatten(1)
+    live = scalable(torch.linalg.vector_norm(k.detach(), dim=1), len(k))[:, None]
+    return (k * live / torch.linalg.vector_norm(k.where(live, 1.0), dim=1, keepdim=True)).view(weight.shape)
+
+
+def _dead_set_apart(units: Tensor) -> Tensor:
+    """Each zero filter becomes a unit filter on an axis of its own."""
+    k = units.flatten(1)
+    return torch.cat([k, torch.diag((k == 0).all(1).to(k.dtype))], 1)[:, :, None, None]
 
 
 def _written_out(weight: Tensor, dilation: tuple[int, ...]) -> Tensor:

@@ -16,6 +16,7 @@ class Task(NamedTuple):
     options: Options
     layouts: Sequence[Layout]
     noise: Tensor | None
+    normalize: bool = False
 
     def options_for(self, weight: Tensor, layout: Layout) -> Options:
         if self.penalty.for_size is None:

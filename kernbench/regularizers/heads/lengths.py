@@ -40,8 +40,12 @@ def _tree_penalty(kernels: Kernels, ratio: float, antipodal: bool, tree: Tree) -
     """An edge joins ±kᵢ to ±kⱼ, so its length is ‖kᵢ − sign·kⱼ‖. One of length 0 has no direction to push in."""
     backend, matrix, copies = kernels.backend, kernels.matrix, 2 if antipodal else 1
     count, products = matrix.shape[1], backend.gram(matrix)
+    if kernels.dead is not None:  # at the origin, a dead filter would be every unit filter's nearest
+        products.diagonal(0, 1, 2).add_(kernels.dead)
     edges = Edges.between(*tree(products, antipodal), count, matrix.dtype)
     lengths = backend.edge_lengths(edges, matrix, products)
+    if kernels.dead is not None:
+        lengths = _with_dead_apart(lengths, edges, kernels.dead)
     excess = products.diagonal(0, 1, 2) - ONE
     value = backend.sum_squares(excess, copies).sub_(lengths.sum(), alpha=ratio)
 
@@ -50,3 +54,10 @@ def _tree_penalty(kernels: Kernels, ratio: float, antipodal: bool, tree: Tree) -
         return backend.along_edges(edges, matrix, pushes, excess.mul_(4 * copies))
 
     return value, gradient
+
+
+def _with_dead_apart(lengths: Tensor, edges: Edges, dead: Tensor) -> Tensor:
+    """A dead filter stands for a unit filter on an axis of its own, which the matrix has no column for."""
+    cosines = edges.sign * (edges.first == edges.second)
+    touched = dead.gather(1, edges.first) | dead.gather(1, edges.second)
+    return torch.rsub(cosines, 2, alpha=2).sqrt_().where(touched, lengths)

@@ -46,6 +46,8 @@ def mc(kernels: Kernels) -> Evaluated:
     """The largest entry of |A|. Its gradient touches the two rows that meet there."""
     core, matrix = Gram(kernels), kernels.matrix
     core.diagonal.sub_(ONE)
+    if kernels.dead is not None:  # unit filters, so the diagonal holds only rounding and the dead
+        core.diagonal.zero_()
     batch, count, width = matrix.shape
     residual = core.products.view(batch, -1, 1)
     where = residual.abs().argmax(1, keepdim=True)

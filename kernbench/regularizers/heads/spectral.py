@@ -17,6 +17,8 @@ def srip(kernels: Kernels, iterations: int) -> Evaluated:
     """
     assert kernels.noise is not None
     matrix, steps, start = kernels.matrix, 2 * iterations, kernels.noise.unsqueeze(1)
+    if kernels.dead is not None:  # the iteration then stays among the live filters
+        start = start.masked_fill(kernels.dead.unsqueeze(1), 0.0)
     backend, (_, count, width) = kernels.backend, matrix.shape
     # The gradient is a difference of long sums. Where float64 is cheap or the sums are longer, use it.
     exact = matrix.double() if matrix.numel() < 1 << 12 or iterations > 2 else matrix

@@ -32,18 +32,22 @@ BUILT_IN = (
     Method(BASE, "plain training"),
     Method("so", "Bae (2022), eq. 2.7", Penalty(formulas.so, orthogonality.so)),
     Method("dso", "Bae (2022), eq. 2.10", Penalty(formulas.dso, orthogonality.dso)),
-    Method("mc", "Bae (2022), eq. 2.12", Penalty(formulas.mc, orthogonality.mc, by_filters=True)),
+    Method("mc", "Bae (2022), eq. 2.12", Penalty(formulas.mc, orthogonality.mc, by_filters=True, extremal=True)),
     Method(
-        "srip", "Bansal et al. (2018); Bae (2022), eq. 2.19", Penalty(formulas.srip, spectral.srip, by_filters=True)
+        "srip",
+        "Bansal et al. (2018); Bae (2022), eq. 2.19",
+        Penalty(formulas.srip, spectral.srip, by_filters=True, extremal=True),
     ),
     Method(
         "ocnn",
         "Wang et al. (2019); Bae (2022), eq. 2.20",
-        Penalty(formulas.ocnn, orthogonality.ocnn),
+        Penalty(formulas.ocnn, orthogonality.ocnn, by_shifts=True),
         rules=_columns_need_stride_1,
     ),
-    Method("ph0", "Bae (2022), eq. 3.20", Penalty(formulas.ph0, lengths.ph0, on_host=True, by_filters=True)),
-    Method("mst", "Bae (2022), eq. 3.22", Penalty(formulas.mst, lengths.mst, by_filters=True)),
+    Method(
+        "ph0", "Bae (2022), eq. 3.20", Penalty(formulas.ph0, lengths.ph0, on_host=True, by_filters=True, extremal=True)
+    ),
+    Method("mst", "Bae (2022), eq. 3.22", Penalty(formulas.mst, lengths.mst, by_filters=True, extremal=True)),
     Method(
         "eadk",
         "Bae (2022), eq. 4.19",
@@ -53,9 +57,9 @@ BUILT_IN = (
     Method(
         "eadc",
         "Bae (2022), eq. 4.23",
-        Penalty(formulas.eadc, angles.eadc, for_size=_auto_target),
+        Penalty(formulas.eadc, angles.eadc, by_shifts=True, for_size=_auto_target),
         rules=_lines_part_by_90_degrees,
     ),
-    Method("mma", "Wang et al. (NeurIPS 2020)", Penalty(formulas.mma, angles.mma, by_filters=True)),
-    Method("mhe", "Liu et al. (NeurIPS 2018)", Penalty(formulas.mhe, angles.mhe, by_filters=True)),
+    Method("mma", "Wang et al. (NeurIPS 2020)", Penalty(formulas.mma, angles.mma, by_filters=True, angles_only=True)),
+    Method("mhe", "Liu et al. (NeurIPS 2018)", Penalty(formulas.mhe, angles.mhe, by_filters=True, angles_only=True)),
 )

@@ -23,14 +23,21 @@ class Penalty:
     """`formula` takes one group of one layer. `head`, where there is one, takes a batch of them.
 
     `on_host` marks a head that no CUDA graph can hold, and `by_filters` one that sees only the inner products of
-    whole filters. `for_size` fills in the options that depend on a
-    group's size (M, D), in which dilation's zeros do not count.
+    whole filters. `for_size` fills in the options that depend on a group's size (M, D), in which dilation's zeros
+    do not count. `by_shifts` marks a penalty that also pairs each filter with its own shifts, and `angles_only` one
+    that ignores the filters' lengths.
+
+    An `extremal` penalty follows the largest entry or the nearest neighbour, which under `normalize` would always
+    be a dead filter. There, each counts as a unit filter that is orthogonal to all others.
     """
 
     formula: Callable[..., Tensor]
     head: Callable[..., Evaluated] | None = None
     on_host: bool = False
     by_filters: bool = False
+    by_shifts: bool = False
+    angles_only: bool = False
+    extremal: bool = False
     for_size: Callable[[Options, tuple[int, int]], Options] | None = None
     supplied: list[str] = field(init=False)
 

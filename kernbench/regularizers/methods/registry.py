@@ -25,6 +25,8 @@ _ARGUMENTS = {"name", "model", "weight", "layers", "engine", "groups", "dilation
 
 def find(name: str) -> Method:
     """The method of this name, in any letter case."""
+    if not isinstance(name, str):
+        raise InputError(f'the method must be given by its name, such as "eadk", not as {type(name).__name__}.')
     key = name.strip().lower()
     if key not in METHODS and key not in everything():
         raise InputError(unknown("method", name, METHODS))

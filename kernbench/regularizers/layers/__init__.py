@@ -1,0 +1,5 @@
+"""A network's layers: finding them, choosing among them, and reading their weights."""
+
+from kernbench.regularizers.layers.selection import Selector, select
+
+__all__ = ["Selector", "select"]
