@@ -1,6 +1,6 @@
-"""Batches from images that stay on the device as uint8: crop, flip and rotation in a single gather."""
+"""Augmented batches from images that stay on the device as uint8."""
 
-import math
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,35 +8,45 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernbench.data import draws, transforms
 from kernbench.data.images import Split
-
-PADDING = 4
-DEGREES = 15
+from kernbench.data.rows import Images, Rows, chunks
 
 
 class Batch(NamedTuple):
-    """Which images, and for each its draw: shift down, shift right, −1 to flip or else 1, angle in radians."""
+    """Which images, and for each a row of draws, as `draws.columns` lays it out."""
 
     indices: Tensor
     draws: Tensor
 
 
-def channel_statistics(images: np.ndarray) -> tuple[Tensor, Tensor]:
+def channel_statistics(images: Images) -> tuple[Tensor, Tensor]:
     """Each channel's mean and deviation, exactly, from its histogram."""
     levels = torch.arange(256, dtype=torch.float64)
-    pixels = torch.from_numpy(images).flatten(0, 2)
-    shares = torch.stack([channel.bincount(minlength=256) for channel in pixels.T]).double() / len(pixels)
+    counts = torch.zeros(images.shape[3], 256, dtype=torch.int64)
+    for chunk in chunks(images):
+        counts += torch.stack([channel.bincount(minlength=256) for channel in _shared(chunk).flatten(0, 2).T])
+    shares = counts.double() / counts[0].sum().item()
     mean = shares @ levels
     deviation = (shares * (levels - mean[:, None]).square()).sum(1).sqrt()
     return mean.float(), deviation.where(deviation > 0, 1.0).float()
 
 
 class DeviceImages:
+    """`classes` is their number, which mixup and cutmix need."""
+
     def __init__(
-        self, split: Split, statistics: tuple[Tensor, Tensor], device: torch.device, augment: Sequence[str] = ()
+        self,
+        split: Split,
+        statistics: tuple[Tensor, Tensor],
+        device: torch.device,
+        augment: Sequence[str] = (),
+        classes: int = 0,
     ) -> None:
-        self.images, self.labels = (torch.from_numpy(array).to(device) for array in split)
-        self.device, self.augment = device, augment
+        self.images, self.labels = _placed(split.images, device), torch.from_numpy(split.labels).to(device)
+        self.device, self.augment, self.classes, self.columns = device, augment, classes, draws.columns(augment)
+        if "mix" in self.columns and not classes:
+            raise ValueError("mixup and cutmix need the number of classes")
         _, height, width, _ = self.images.shape
         mean, deviation = (value.to(device).repeat(width) for value in statistics)
         self.scale, self.offset = 1 / deviation, -mean / deviation  # a whole row long, which vectorises
@@ -48,42 +58,53 @@ class DeviceImages:
 
     def epoch(self, batch_size: int, generator: torch.Generator) -> list[Batch]:
         """A shuffled pass, drawn on the CPU so that it is the same on every device."""
-        count = len(self)
-        order = torch.randperm(count, generator=generator)
-        # All are drawn, so that one augmentation's draws do not depend on which others are in use.
-        shifts = torch.randint(-PADDING, PADDING + 1, (count, 2), generator=generator)
-        flips = 1 - 2 * torch.randint(2, (count, 1), generator=generator)
-        angles = (2 * torch.rand(count, 1, generator=generator) - 1) * math.radians(DEGREES)
-        for name, drawn, neutral in (("crop", shifts, 0), ("flip", flips, 1), ("rotate", angles, 0)):
-            if name not in self.augment:
-                drawn.fill_(neutral)
-        draws = torch.cat([shifts, flips, angles], 1)
-        sizes = batch_sizes(count, batch_size)
-        return list(map(Batch, *(tensor.to(self.device).split(sizes) for tensor in (order, draws))))
+        order, sizes = torch.randperm(len(self), generator=generator), batch_sizes(len(self), batch_size)
+        drawn = draws.draw(self.augment, sizes, self.images.shape[1:3], generator)
+        return list(map(Batch, *(tensor.to(self.device).split(sizes) for tensor in (order, drawn))))
 
     def take(self, batch: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Normalised float32 inputs (B, C, H, W) in channels-last memory, and their labels."""
-        indices, draws = batch
-        pixels = self._augmented(indices, draws) if self.augment else self.images[indices]
-        return self.normalised(pixels), self.labels[indices]
+        """Normalised float32 inputs (B, C, H, W) in channels-last memory, and their labels.
+
+        Under mixup or cutmix the labels are probabilities (B, classes).
+        """
+        indices, drawn = batch
+        pixels, labels = self.images[indices], self.labels[indices]
+        parts = {name: drawn[:, place] for name, place in self.columns.items()}
+        if "rotate" in self.augment:
+            pixels = transforms.rotated(pixels, parts["moves"], self.ys, self.xs)
+        elif "crop" in self.augment or "flip" in self.augment:
+            pixels = transforms.shifted(pixels, parts["moves"])
+        if "resized-crop" in parts:
+            pixels = transforms.resized(pixels, parts["resized-crop"])
+        x = self._scaled(pixels)
+        if "cutout" in parts:
+            x = transforms.cut_out(x, parts["cutout"])
+        if "mix" in parts:
+            x, labels = transforms.mixed(x, labels, parts["mix"], self.classes)
+        return x.permute(0, 3, 1, 2), labels
 
     def normalised(self, pixels: Tensor) -> Tensor:
-        return torch.addcmul(self.offset, pixels.flatten(2).float(), self.scale).view(pixels.shape).permute(0, 3, 1, 2)
+        return self._scaled(pixels).permute(0, 3, 1, 2)
 
-    def _augmented(self, indices: Tensor, draws: Tensor) -> Tensor:
-        """Follow each output pixel back through the rotation, the flip and the crop. Outside lies black."""
-        _, height, width, channels = self.images.shape
-        down, right, flip, angle = draws.T[:, :, None, None]
-        cos, sin, middle = angle.cos(), angle.sin(), (width - 1) / 2
-        y = ((height - 1) / 2 + cos * self.ys + sin * self.xs).round_()
-        x = (middle + cos * self.xs - sin * self.ys).round_()
-        outside = (y.clamp(0, height - 1) - y).abs_() + (x.clamp(0, width - 1) - x).abs_()
-        y, x = y.add_(down), x.sub_(middle).mul_(flip).add_(right + middle)
-        row, column = y.clamp(0, height - 1), x.clamp(0, width - 1)
-        outside.add_(y.sub_(row).abs_()).add_(x.sub_(column).abs_())
-        source = column.add_(row, alpha=width).masked_fill_(outside > 0, height * width).long().flatten(1)
-        pixels = torch.nn.functional.pad(self.images[indices].flatten(1, 2), (0, 0, 0, 1))  # a black one
-        return pixels.gather(1, source[:, :, None].expand(-1, -1, channels)).view(-1, height, width, channels)
+    def _scaled(self, pixels: Tensor) -> Tensor:
+        return torch.addcmul(self.offset, pixels.flatten(2).float(), self.scale).view(pixels.shape)
+
+
+def _placed(images: Images, device: torch.device) -> Tensor | Rows[Tensor]:
+    """The CPU reads them where they lie, be that a store on disk."""
+    if device.type == "cpu":
+        return Rows(_shared(images.source), _shared(images.rows)) if isinstance(images, Rows) else _shared(images)
+    placed, start = torch.empty(images.shape, dtype=torch.uint8, device=device), 0
+    for chunk in chunks(images):
+        placed[start : start + len(chunk)] = _shared(chunk)
+        start += len(chunk)
+    return placed
+
+
+def _shared(array: np.ndarray) -> Tensor:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # a store, which nothing writes to
+        return torch.from_numpy(array)
 
 
 def batch_sizes(count: int, batch_size: int) -> list[int]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from kernbench.data.images import Dataset, Split, divide, from_arrays
+from kernbench.data.images import Dataset, draw, from_arrays
 from kernbench.errors import InputError
 
 
@@ -20,8 +20,8 @@ def digits() -> Dataset:
     from sklearn.datasets import load_digits
 
     source = load_digits()
-    rest, held = divide(Split(source.images / 16, source.target), 0.2)
-    return from_arrays(*rest, *held, name="digits")
+    images, labels, held = source.images / 16, source.target, draw(source.target, 0.2)
+    return from_arrays(images[~held], labels[~held], images[held], labels[held], name="digits")
 
 
 def from_torchvision(name: str, root: Path, download: bool) -> Dataset:

@@ -1,4 +1,4 @@
-"""A dataset in memory."""
+"""A dataset, and the parts of it that a run uses."""
 
 import functools
 import hashlib
@@ -9,17 +9,23 @@ from typing import NamedTuple
 import numpy as np
 
 from kernbench.data.arrays import as_images, as_labels
+from kernbench.data.rows import Images, chunks, pick
 from kernbench.errors import InputError
+
+_FRACTION, _NOISE = 1, 2  # beside the seed, so that the two draws are independent
 
 
 class Split(NamedTuple):
-    images: np.ndarray  # (N, H, W, C) uint8
+    images: Images  # (N, H, W, C) uint8
     labels: np.ndarray  # (N,) int64, counting from 0
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`name` is set for a built-in dataset. `notes` tell the user what its reader chose or left out."""
+    """`name` is set for a built-in dataset. `notes` tell the user what its reader chose or left out.
+
+    A store knows its digest and each split's `marks`, so that its pixels need not be read for them.
+    """
 
     train: Split
     test: Split
@@ -27,32 +33,84 @@ class Dataset:
     name: str = ""
     class_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    known_digest: str = ""
+    known_marks: tuple[np.ndarray, np.ndarray] | None = None
 
     @functools.cached_property
     def digest(self) -> str:
         """Stands for the content, however the file was arranged and wherever it lies."""
+        if self.known_digest:
+            return self.known_digest
         content = hashlib.sha256()
         for array in (*self.train, *self.test):
             content.update(str(array.shape).encode())
-            content.update(array.data)
+            for chunk in chunks(array):
+                content.update(chunk.data)
         return content.hexdigest()[:24] + (f":{self.name}" if self.name else "")
 
     @functools.cached_property
     def leaked(self) -> int:
         """How many test images are also training images, pixel for pixel and whatever their labels."""
-        trained_on = {hashlib.sha256(image.tobytes()).digest() for image in self.train.images}
-        return sum(hashlib.sha256(image.tobytes()).digest() in trained_on for image in self.test.images)
+        train, test = self.known_marks or (marks(self.train.images), marks(self.test.images))
+        return int(np.isin(test, train).sum())
 
     def held_out(self, share: float) -> "Dataset":
         """With that share of the training images in place of the test set, which is then out of reach."""
         if share and share not in self._held_out:  # kept, as tuning asks for each trial
+            held = draw(self.train.labels, share)
+            known = self.known_marks and (self.known_marks[0][~held], self.known_marks[0][held])
             self._held_out.clear()
-            self._held_out[share] = Dataset(*divide(self.train, share), self.classes, class_names=self.class_names)
+            self._held_out[share] = self._with(_part(self.train, ~held), _part(self.train, held), known)
         return self._held_out[share] if share else self
+
+    def with_train_fraction(self, share: float, seed: int) -> "Dataset":
+        """Each class keeps the nearest number to that share of its training images, and at least one.
+
+        For one seed, a larger share keeps all that a smaller one does.
+        """
+        if share == 1:
+            return self
+        labels = self.train.labels
+        order = np.random.RandomState([seed, _FRACTION]).permutation(len(labels))
+        order = order[np.argsort(labels[order], kind="stable")]
+        kept = np.zeros(len(labels), bool)
+        for members in np.split(order, np.bincount(labels).cumsum()[:-1]):
+            kept[members[: max(1, _nearest(share, len(members)))]] = True
+        known = self.known_marks and (self.known_marks[0][kept], self.known_marks[1])
+        return self._with(_part(self.train, kept), self.test, known)
+
+    def with_label_noise(self, share: float, seed: int) -> "Dataset":
+        """The nearest number to that share of the training labels are wrong, with every other class as likely.
+
+        Call it after `held_out`, so that validation labels stay clean.
+        """
+        if not share:
+            return self
+        labels, random = self.train.labels.copy(), np.random.RandomState([seed, _NOISE])
+        wrong = random.permutation(len(labels))[: _nearest(share, len(labels))]
+        labels[wrong] = (labels[wrong] + random.randint(1, self.classes, len(wrong), np.int64)) % self.classes
+        return self._with(self.train._replace(labels=labels), self.test, self.known_marks)
+
+    def _with(self, train: Split, test: Split, known_marks: tuple[np.ndarray, np.ndarray] | None) -> "Dataset":
+        return Dataset(train, test, self.classes, class_names=self.class_names, known_marks=known_marks)
 
     @functools.cached_property
     def _held_out(self) -> dict[float, "Dataset"]:
         return {}
+
+
+def marks(images: Images) -> np.ndarray:
+    """64 bits of a hash of each image."""
+    hashes = (hashlib.sha256(image.tobytes()).digest()[:8] for chunk in chunks(images) for image in chunk)
+    return np.frombuffer(b"".join(hashes), np.uint64)
+
+
+def _nearest(share: float, count: int) -> int:
+    return int(share * count + 0.5 + 1e-9)
+
+
+def _part(split: Split, kept: np.ndarray) -> Split:
+    return Split(pick(split.images, np.flatnonzero(kept)), split.labels[kept])
 
 
 def draw(labels: np.ndarray, share: float) -> np.ndarray:
@@ -64,12 +122,6 @@ def draw(labels: np.ndarray, share: float) -> np.ndarray:
     if not held.any() or (~held).sum() < 2:
         raise InputError(f"{len(held)} images are too few to hold out {share:.0%}. Use more images.")
     return held
-
-
-def divide(split: Split, share: float) -> tuple[Split, Split]:
-    """The rest, and `share` of each class."""
-    held = draw(split.labels, share)
-    return Split(split.images[~held], split.labels[~held]), Split(split.images[held], split.labels[held])
 
 
 def from_arrays(

@@ -4,6 +4,7 @@ import numpy as np
 
 from kernbench.data.images import Dataset
 from kernbench.data.layouts import listed
+from kernbench.data.rows import chunks
 
 _DARK = 16  # the high byte of 12 bits stays below this
 
@@ -19,8 +20,9 @@ def summary(data: Dataset, scored: str) -> list[str]:
     ]
     if absent := [data.class_names[i] for i in np.setdiff1d(np.arange(data.classes), data.test.labels)]:
         lines.append(f"warning: no {scored} images in {len(absent):,} of the classes ({listed(absent)})")
-    brightest = int(data.train.images.max()), int(data.test.images.max())
-    if min(brightest) < _DARK:
+    splits = data.train, data.test
+    if any(all(chunk.max() < _DARK for chunk in chunks(split.images)) for split in splits):  # stops at a bright one
+        brightest = [max(int(chunk.max()) for chunk in chunks(split.images)) for split in splits]
         lines.append(
             f"warning: pixels reach only {brightest[0]} of 255 in the training images, and {brightest[1]} in the "
             f"{scored} images. If detail was lost, save them with pixels that span 0 to 255."
