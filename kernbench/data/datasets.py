@@ -1,34 +1,64 @@
 """Loading a dataset by its name or path."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 
 from kernbench.data import builtin
-from kernbench.data.folders import read_folder
+from kernbench.data.folders import read_folder, read_photos
 from kernbench.data.images import Dataset
 from kernbench.data.npz import read_npz
+from kernbench.data.resized import resized
+from kernbench.data.store import Store, stamp
 from kernbench.errors import InputError, unknown
 from kernbench.runs.names import DATASETS
 
 
-def load(source: str, data_dir: Path, download: bool = True, layout: tuple[str, ...] = ()) -> Dataset:
-    """`source` is a built-in name or an absolute path. `layout` is the suite's key, for data with two readings."""
-    edited = None if source in DATASETS or not Path(source).exists() else Path(source).stat().st_mtime_ns
-    return _load(source, data_dir.resolve(), download, layout, edited)
+def load(
+    source: str, data_dir: Path, download: bool = True, layout: tuple[str, ...] = (), image_size: int | None = None
+) -> Dataset:
+    """`source` is a built-in name or an absolute path. `layout` is the suite's key, for data with two readings.
+
+    With `image_size`, the images are squares of that side, mapped from a store under `data_dir`.
+    """
+    path, data_dir = Path(source), data_dir.resolve()
+    if source not in DATASETS and not path.exists():
+        raise InputError(f"there is no file or folder {path}, and an {unknown('dataset', path.name, DATASETS)}")
+    version = None if source in DATASETS else stamp(path)
+    with _naming(source):
+        if image_size is None:
+            return _kept(source, data_dir, download, layout, version)
+        if source not in DATASETS and path.is_dir():
+            return read_photos(path, "classes" in layout, image_size, data_dir)
+        store = Store(data_dir, source, _channels(layout), [version], image_size)
+        return resized(store, lambda: _read(source, data_dir, download, layout))
+
+
+@contextlib.contextmanager
+def _naming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if source in DATASETS:
+            raise
+        raise InputError(f"{source}: {error}") from None
 
 
 @functools.lru_cache(maxsize=2)
-def _load(source: str, data_dir: Path, download: bool, layout: tuple[str, ...], edited: int | None) -> Dataset:
+def _kept(source: str, data_dir: Path, download: bool, layout: tuple[str, ...], version: object) -> Dataset:
+    return _read(source, data_dir, download, layout)
+
+
+def _read(source: str, data_dir: Path, download: bool, layout: tuple[str, ...]) -> Dataset:
     if source == "digits":
         return builtin.digits()
     if source in DATASETS:
         return builtin.from_torchvision(source, data_dir, download)
-    path = Path(source)
-    if not path.exists():
-        raise InputError(f"there is no file or folder {path}, and an {unknown('dataset', path.name, DATASETS)}")
-    try:
-        if path.is_dir():
-            return read_folder(path, "classes" in layout)
-        return read_npz(path, next((end for end in ("first", "last") if f"channels-{end}" in layout), ""))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    if Path(source).is_dir():
+        return read_folder(Path(source), "classes" in layout)
+    return read_npz(Path(source), _channels(layout))
+
+
+def _channels(layout: tuple[str, ...]) -> str:
+    return next((end for end in ("first", "last") if f"channels-{end}" in layout), "")

@@ -1,19 +1,51 @@
 """A dataset from a folder of image files."""
 
 import collections
+import dataclasses
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from kernbench.data.images import Dataset, draw, from_arrays
 from kernbench.data.layouts import Layout, arrange, listed
+from kernbench.data.photos import stored_photos
 from kernbench.data.pixels import read_images
 from kernbench.data.splits import loose
+from kernbench.data.store import hashed
 from kernbench.data.tree import Folder, scan
 from kernbench.errors import InputError
 
 
+class Listing(NamedTuple):
+    """A folder's images and the names of their classes. The first `trained` are the training set."""
+
+    paths: list[Path]
+    labels: np.ndarray
+    trained: int
+    notes: list[str]
+
+    def dataset(self, images: np.ndarray, notes: list[str]) -> Dataset:
+        (x_train, x_test), (y_train, y_test) = (np.split(array, [self.trained]) for array in (images, self.labels))
+        return from_arrays(x_train, y_train, x_test, y_test, channels="last", notes=notes + self.notes)
+
+
 def read_folder(path: Path, as_classes: bool) -> Dataset:
+    listing = list_folder(path, as_classes)
+    return listing.dataset(*read_images(listing.paths))
+
+
+def read_photos(path: Path, as_classes: bool, size: int, data_dir: Path) -> Dataset:
+    """The digest comes from the files' bytes, as another machine's decoder may round their pixels otherwise."""
+    listing = list_folder(path, as_classes)
+    pixels, marks, facts = stored_photos(path, as_classes, listing.paths, size, data_dir)
+    data = listing.dataset(pixels, facts["notes"])
+    digest = hashed([facts["content"], size, data.train.labels.tolist(), data.test.labels.tolist()])
+    known = marks[: listing.trained], marks[listing.trained :]
+    return dataclasses.replace(data, known_digest=digest, known_marks=known)
+
+
+def list_folder(path: Path, as_classes: bool) -> Listing:
     """Without labelled test images, a fifth of each class is the test set."""
     root = scan(path)
     if root.files and not root.images:
@@ -26,7 +58,7 @@ def read_folder(path: Path, as_classes: bool) -> Dataset:
     for folder, name in _matched(layout).items():
         files += [(image, name) for image in folder.images]
     paths, labels = [image for image, _ in files], np.array([name for _, name in files])
-    images, notes = read_images(paths)
+    notes = []
     if layout.test:
         held = np.arange(len(files)) >= count
         notes.append(f"the test images are those in {_place(layout.test, path)}")
@@ -37,7 +69,8 @@ def read_folder(path: Path, as_classes: bool) -> Dataset:
             raise InputError("its classes are too small to hold out a fifth of each. Use more images.")
         notes.append("it has no test images with labels, so a fifth of each class is the test set")
     notes += _left_out(root, {*paths, *(folder.path for folder in layout.test.values())})
-    return from_arrays(images[~held], labels[~held], images[held], labels[held], channels="last", notes=notes)
+    order = np.argsort(held, kind="stable")
+    return Listing([paths[i] for i in order], labels[order], int((~held).sum()), notes)
 
 
 def _matched(layout: Layout) -> dict[Folder, str]:
