@@ -1,21 +1,29 @@
 """Fast convolution-kernel regularizers, and a fair benchmark for them."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from kernbench.version import VERSION
 
 if TYPE_CHECKING:
-    from kernbench.regularizers.api import Regularizer, penalty, register
+    from kernbench.regularizers.api import Regularizer as Regularizer
+    from kernbench.regularizers.api import penalty as penalty
+    from kernbench.regularizers.api import register as register
+    from kernbench.regularizers.attach import attach as attach
 
+_HOMES = {
+    "Regularizer": "regularizers.api",
+    "attach": "regularizers.attach",
+    "penalty": "regularizers.api",
+    "register": "regularizers.api",
+}
 __version__ = VERSION
-__all__ = ["Regularizer", "penalty", "register"]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     """Import torch on first use, so that `--help` and `compare` start without it."""
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'kernbench' has no attribute {name!r}")
-    from kernbench.regularizers import api
-
-    globals().update({public: getattr(api, public) for public in __all__})
+    globals()[name] = getattr(importlib.import_module(f"kernbench.{_HOMES[name]}"), name)
     return globals()[name]

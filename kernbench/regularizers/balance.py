@@ -14,6 +14,7 @@ PATIENCE = 100  # steps to wait for the loss to reach the covered layers
 _REACHED = 0.05  # their gradient's typical entry, as a share of the whole network's
 _NUDGE = 0.1  # of each weight's size
 _STEEPER = 2.0  # a nudge multiplies the gradient by more than this only near a minimum
+NOTHING = "the loss or the penalty has no gradient in the covered layers. Give the coefficient as a number."
 log = logging.getLogger(__name__)
 
 
