@@ -15,7 +15,7 @@ from kernbench.errors import InputError
 from kernbench.regularizers import balance
 from kernbench.regularizers.api import Regularizer
 from kernbench.regularizers.layers import Selector
-from kernbench.regularizers.network import Layer
+from kernbench.regularizers.layers.network import Layer
 from kernbench.regularizers.names import AUTO, STRENGTH
 from kernbench.regularizers.pushes import Pushes, add_gradients
 
