@@ -15,6 +15,7 @@ _REACHED = 0.05  # their gradient's typical entry, as a share of the whole netwo
 _NUDGE = 0.1  # of each weight's size
 _STEEPER = 2.0  # a nudge multiplies the gradient by more than this only near a minimum
 NOTHING = "the loss or the penalty has no gradient in the covered layers. Give the coefficient as a number."
+_ROUNDING = 1e-6  # a penalty that changes by a smaller share over the weights' whole length is flat
 log = logging.getLogger(__name__)
 
 
@@ -48,6 +49,8 @@ def _penalty_slope(regularizer: Regularizer) -> float:
     weights = [weight.detach().requires_grad_() for weight in regularizer.weights()]
     nudged = [_nudged(weight, generator) for weight in weights]
     here, nearby = slope(weights, weights), slope(nudged, nudged)
+    if max(here, nearby) * _norm(weights) < _ROUNDING * (abs(regularizer.at(weights, noise).item()) + _ROUNDING):
+        return 0.0
     if nearby > _STEEPER * here:
         log.warning("%s starts near its minimum, so auto goes by its gradient a little way off", regularizer.name)
         return nearby

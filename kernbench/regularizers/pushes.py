@@ -73,6 +73,7 @@ class Pushes:
             return False
         return all(type(w if w.is_leaf else w._base) is torch.nn.Parameter and w.device == device for w in weights)
 
+    @torch.enable_grad()
     def _work(self, weights: Sequence[Tensor], noise: Tensor | None) -> list[Tensor]:
         """On leaves of its own: the parameters' nodes belong to the user's stream, and would break a capture."""
         leaves = [weight.detach().to(working_dtype(weight.dtype)).requires_grad_() for weight in weights]

@@ -47,13 +47,13 @@ def train(model, optimizer, steps=range(3), term=lambda step: 0):
 
 
 def with_loss_term(name="eadk", coefficient=COEFFICIENT, make_optimizer=sgd, steps=3, model=None, **options):
-    model = model or Net()
+    model = Net() if model is None else model
     regularizer = kernbench.Regularizer(model, name, **options)
     return train(model, make_optimizer(model), range(steps), lambda step: coefficient * regularizer())
 
 
 def attached(name="eadk", make_optimizer=sgd, model=None, coefficient=COEFFICIENT, **options):
-    model = model or Net()
+    model = Net() if model is None else model
     optimizer = make_optimizer(model)
     return model, optimizer, kernbench.attach(model, optimizer, name, coefficient=coefficient, **options)
 

@@ -126,9 +126,8 @@ def test_a_grad_scaler_and_the_step_that_it_skips(make_optimizer, fused, unscale
         make_optimizer=lambda m: make_optimizer(m, fused=fused), coefficient=coefficient
     )
     scaler = torch.amp.GradScaler("cpu", growth_interval=2)
-    for step, spoilt in [(0, make_optimizer is adamw), (0, False), (1, True), (1, False), (2, False)]:
-        if step == 0 and not spoilt and handle.value is not None:  # fused SGD cannot skip its own first step
-            continue
+    steps = [(0, True), (0, False), (1, True), (1, False), (2, False)]
+    for step, spoilt in steps[fused and make_optimizer is sgd :]:  # torch's fused SGD cannot skip its first step
         optimizer.zero_grad()
         scaler.scale(loss_at(model, step) * (torch.inf if spoilt else 1)).backward()
         if unscale:
