@@ -49,7 +49,7 @@ def _penalty_slope(regularizer: Regularizer) -> float:
     weights = [weight.detach().requires_grad_() for weight in regularizer.weights()]
     nudged = [_nudged(weight, generator) for weight in weights]
     here, nearby = slope(weights, weights), slope(nudged, nudged)
-    if max(here, nearby) * _norm(weights) < _ROUNDING * (abs(regularizer.at(weights, noise).item()) + _ROUNDING):
+    if max(here, nearby) * _norm(weights) < _ROUNDING * max(abs(regularizer.at(weights, noise).item()), 1e-3):
         return 0.0
     if nearby > _STEEPER * here:
         log.warning("%s starts near its minimum, so auto goes by its gradient a little way off", regularizer.name)
