@@ -205,6 +205,8 @@ class Handle:
 
     def _balance(self, scale: float) -> None:
         steps = self.state_dict()["steps"]
+        if steps > balance.PATIENCE and steps % balance.PATIENCE:  # each try costs several evaluations
+            return
         if unit := balance.balanced(self.regularizer, self._parameters(), 1 / scale, patient=steps < balance.PATIENCE):
             self._set("unit", unit)
         elif steps == balance.PATIENCE:

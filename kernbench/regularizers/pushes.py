@@ -53,7 +53,7 @@ class Pushes:
         self._weights = [weight.detach() for weight in weights]
         replayable = self._replayable(weights)
         if replayable:
-            self.replayed.follow(self._work, self._weights, noise)
+            self.replayed.follow(self._work, self._weights, noise, *self.regularizer.options.values())
         if not (replayable and self.replayed.graph):
             results = self._work(self._weights, noise)
         elif results is None or self.replayed.graph is not graph:

@@ -42,7 +42,8 @@ def test_a_penalty_without_any_gradient_is_said_and_never_divided_by(caplog, mon
     model, optimizer, handle = attached(coefficient="auto", normalize=True, target_angle=1)
     train(model, optimizer, range(5))
     assert handle.coefficient is None and caplog.text.count("has not acted") == 1
-    assert all(map(torch.equal, model.parameters(), train(plain := Net(), sgd(plain), range(5)).parameters()))
+    plain = Net()
+    assert all(map(torch.equal, model.parameters(), train(plain, sgd(plain), range(5)).parameters()))
 
 
 def test_it_waits_for_a_branch_that_starts_at_zero():
