@@ -9,8 +9,8 @@ import torch
 
 import kernbench
 from kernbench.hardware.runtime import choose_device
+from kernbench.models import resnets
 from kernbench.timing.timer import Case, estimate, interleave, ratio
-from kernbench.training import models
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -18,7 +18,7 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="auto")
     given = parser.parse_args()
     device = choose_device(given.device)
-    regularizer = kernbench.Regularizer(models.build(given.model, 3, 100).to(device), "so")
+    regularizer = kernbench.Regularizer(resnets.build(given.model, 3, 100).to(device), "so")
     weights = [layer.module.weight for layer in regularizer.layers]
     matrices = [weight.detach().flatten(1) for weight in weights]
     ours = Case(lambda: lambda: torch.autograd.grad(regularizer(), weights))

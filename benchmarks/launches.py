@@ -19,9 +19,9 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
 import kernbench
+from kernbench.models import resnets
 from kernbench.regularizers.backends.programs import launch
 from kernbench.regularizers.methods.registry import penalties
-from kernbench.training import models
 
 SHARED_BYTES = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10}  # for one block, from NVIDIA's tuning guides
 
@@ -86,7 +86,7 @@ def main():
     parser.add_argument("--compile", action="store_true")
     given = parser.parse_args()
     with torch.device("meta"):
-        model = models.build(given.model, 3, 100).to(memory_format=torch.channels_last)
+        model = resnets.build(given.model, 3, 100).to(memory_format=torch.channels_last)
     methods, failed = [name for name, method in penalties().items() if not method.penalty.on_host], False
     for method in methods:
         launches = count(model, method).total()

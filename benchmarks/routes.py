@@ -13,11 +13,12 @@ import kernbench
 from kernbench.data.augment import DeviceImages, channel_statistics
 from kernbench.data.synthetic import random_images
 from kernbench.hardware import runtime
+from kernbench.models import resnets
 from kernbench.regularizers.backends import probes
 from kernbench.regularizers.backends.choice import backend_on
 from kernbench.regularizers.treatment import Choice
 from kernbench.runs.names import AUGMENTATIONS
-from kernbench.training import models, optimizers
+from kernbench.training import optimizers
 from kernbench.training.step import Rates, Step
 from kernbench.training.stepper import Stepper
 
@@ -28,7 +29,7 @@ def verdicts(name, device, batch_size):
     for route in probes.ROUTES:
         yield None, probes.try_route(route, backend_on(device).with_every_route(), device)
     for method in METHODS:
-        regularizer = kernbench.Regularizer(models.build(name, 3, 100).to(device), method)
+        regularizer = kernbench.Regularizer(resnets.build(name, 3, 100).to(device), method)
         for _ in range(5):
             regularizer().backward()
         if regularizer.replayed.verdict:
@@ -37,7 +38,7 @@ def verdicts(name, device, batch_size):
     runtime.prepare(device, precision)
     images = DeviceImages(split, channel_statistics(split.images), device, AUGMENTATIONS)
     for method in METHODS:
-        step = Step(images, lambda: models.build(name, 3, 100), optimizers.sgd(0.9), Choice(method), precision)
+        step = Step(images, lambda: resnets.build(name, 3, 100), optimizers.sgd(0.9), Choice(method), precision)
         stepper = Stepper(step, compile_network=True)
         stepper.prepare(Rates(0.01, 5e-4, 1e-3), images.epoch(batch_size, torch.Generator()))
         yield from ((method, verdict) for verdict in stepper.verdicts.values())

@@ -21,8 +21,9 @@ from kernbench.data.augment import DeviceImages, channel_statistics
 from kernbench.data.synthetic import random_images
 from kernbench.hardware import runtime
 from kernbench.hardware.streams import synchronize
+from kernbench.models import resnets
 from kernbench.regularizers.treatment import Choice
-from kernbench.training import models, optimizers
+from kernbench.training import optimizers
 from kernbench.training.step import Rates, Step
 from kernbench.training.stepper import Stepper
 
@@ -88,7 +89,7 @@ def ours(model, split, device, workers):
 
 def _set_up(loop, model, count, device, workers):
     global _epoch
-    _epoch = loop(models.build(model, 3, 100), random_images(count), device, workers)
+    _epoch = loop(resnets.build(model, 3, 100), random_images(count), device, workers)
     _seconds(device)
 
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from kernbench.version import VERSION
 
 if TYPE_CHECKING:
+    from kernbench.models.registry import register_model as register_model
+    from kernbench.models.stored import load_model as load_model
     from kernbench.regularizers.api import Regularizer as Regularizer
     from kernbench.regularizers.api import penalty as penalty
     from kernbench.regularizers.api import register as register
@@ -14,8 +16,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "Regularizer": "regularizers.api",
     "attach": "regularizers.attach",
+    "load_model": "models.stored",
     "penalty": "regularizers.api",
     "register": "regularizers.api",
+    "register_model": "models.registry",
 }
 __version__ = VERSION
 __all__ = list(_HOMES)

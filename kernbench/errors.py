@@ -1,7 +1,8 @@
 """The errors that reach users as one message, without a traceback, and the wording of messages."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class InputError(ValueError):
@@ -10,6 +11,14 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Good input that could not be carried through; the command exits 1."""
+
+
+@contextlib.contextmanager
+def blaming(where: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 def describe(error: Exception) -> str:

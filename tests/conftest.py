@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from kernbench.models.registry import MODELS
 from kernbench.regularizers.methods.registry import METHODS
 from tests.helpers import arrays
 
@@ -49,6 +50,7 @@ def tiny(tmp_path):
 def _forget_plugins():
     before = dict(METHODS)
     yield
+    MODELS.clear()
     METHODS.clear()
     METHODS.update(before)
     for name in [name for name in sys.modules if name.startswith("kernbench_plugin_")]:

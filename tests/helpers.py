@@ -1,10 +1,15 @@
+from pathlib import Path
+
 import numpy as np
+import safetensors.torch
 import torch
 
 from kernbench.data import augment, images
+from kernbench.models import resnets
 from kernbench.regularizers.treatment import Choice
+from kernbench.runs import store
 from kernbench.runs.record import Record
-from kernbench.training import models, optimizers
+from kernbench.training import optimizers
 from kernbench.training.step import Step
 
 NAMES = ["so", "dso", "mc", "srip", "ocnn", "ph0", "mst", "eadk", "eadc", "mma", "mhe"]
@@ -48,14 +53,16 @@ def arrays(train=48, test=16, classes=4, size=8, seed=0):
     return data
 
 
-def small_step(method="base", device="cpu", precision="fp32", optimizer=None, **options):
+def small_step(method="base", device="cpu", precision="fp32", optimizer=None, dropout=0, **options):
     """A seeded resnet8 on `arrays`, with batches of 20, 20 and 8."""
     data = images.from_arrays(**arrays())
     statistics = augment.channel_statistics(data.train.images)
     pictures = augment.DeviceImages(data.train, statistics, torch.device(device), ["crop", "flip", "rotate"])
     torch.manual_seed(0)
-    make_model, choice = lambda: models.build("resnet8", 3, data.classes), Choice(method, options=options)
-    step = Step(pictures, make_model, optimizer or optimizers.sgd(0.9), choice, precision)
+    model, choice = resnets.build("resnet8", 3, data.classes), Choice(method, options=options)
+    if dropout:
+        model.relu = torch.nn.Sequential(model.relu, torch.nn.Dropout(dropout))
+    step = Step(pictures, lambda: model, optimizer or optimizers.sgd(0.9), choice, precision)
     return step, pictures.epoch(20, torch.Generator().manual_seed(0))
 
 
@@ -80,3 +87,24 @@ def record(label="base", seed=0, top1=50.0, seconds=1.0, state="finished", threa
     }
     run = {"format": 1, "label": label, "order": int(label != "base"), "dataset": "toy", "state": state, "error": None}
     return Record.from_json(run | {"settings": plain, "environments": [environment], "epochs": epochs}, label)
+
+
+def stored(out="runs"):
+    """Each run's folder and record, by label."""
+    return {run.label: (folder, run) for folder, run in store.scan([Path(out)]).items()}
+
+
+def weights_of(folder):
+    return safetensors.torch.load_file(Path(folder, store.WEIGHTS))
+
+
+# A plug-in with a small network that has dropout.
+DROPPING = """
+import kernbench, torch
+from torch import nn
+
+@kernbench.register_model("dropping")
+def dropping(channels, classes):
+    body = [nn.Conv2d(channels, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(0.3), nn.Conv2d(8, 8, 3)]
+    return nn.Sequential(*body, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, classes))
+"""

@@ -1,6 +1,7 @@
 """What makes two groups of runs comparable. This file alone says so.
 
-- Groups that differ in a setting that `divides` (data, model, epochs, validation) are never compared.
+- Groups that differ in a setting that `divides` (data and what is done to it, model, pretrained weights, epochs)
+  are never compared.
 - The *recipe* is every other setting of the run, but for weight decay. Across recipes, a difference in accuracy
   cannot be credited to the method, so it is given only if the baseline was asked for by name.
 - The method's own settings, and weight decay, which the thesis gives each method, may differ. They are shown.
@@ -11,7 +12,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kernbench.analysis.groups import Group, flattened, spelled
-from kernbench.regularizers.names import USUAL_OPTIONS
+from kernbench.regularizers.names import STRENGTH, USUAL_OPTIONS
+from kernbench.runs.names import usual_layers
 from kernbench.runs.settings import KEYS
 
 RECIPE = [name for name, key in KEYS.items() if key.owner == "run" and not (key.free or key.divides)]
@@ -62,6 +64,7 @@ def recipe_differences(found: Group, other: Group) -> list[str]:
 def differences(found: Group, baseline: Group | None) -> dict[str, Any]:
     """The group's settings that are not the baseline's. Where it has none such, those that are not the usual."""
     usual = {name: key.unwritten for name, key in KEYS.items() if key.owner in ("layers", "penalty")} | USUAL_OPTIONS
+    usual |= {"layers": usual_layers(found.settings.model), "strength": STRENGTH}
     ours = {name: value for name, value in flattened(found.settings).items() if name not in _SHOWN_APART}
     if baseline is None:
         theirs = {name: value for name, value in ours.items() if name in KEYS and KEYS[name].owner == "run"}

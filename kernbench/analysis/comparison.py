@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import Literal, NotRequired, TypedDict, cast
 
 from kernbench.analysis.comparability import Pairing, differences, pair
@@ -29,10 +29,12 @@ class Compared(Times, Geometry):
 
     dataset: str
     model: str
+    pretrained: str | None
     method: str
     variant: str | None
     coefficient: float | None
     coefficient_schedule: str | None
+    strength: float | None
     baseline: str | None
     differs: str | None
     settings: str | None
@@ -94,7 +96,7 @@ def compare(groups: Sequence[Group], label: str, asked: bool = False) -> list[Co
 def _row(found: Group, pairing: Pairing) -> Compared:
     baseline, schedule = pairing.baseline, found.settings.coefficient
     differing = {} if baseline is found else differences(found, baseline)
-    shown = {name: value for name, value in found.telling.items() if name != "coefficient" or len(value) > 1}
+    shown = {name: value for name, value in found.telling.items() if name != "coefficient" or len(schedule) > 1}
     states = Counter(run.state for run in found.runs.values())
     top1, top5 = found.accuracy("top1"), found.accuracy("top5")
     theirs = baseline.accuracy("top1") if baseline and pairing.seeds else {}
@@ -103,10 +105,12 @@ def _row(found: Group, pairing: Pairing) -> Compared:
     return {
         "dataset": found.dataset,
         "model": found.settings.model,
+        "pretrained": found.settings.pretrained,
         "method": found.label,
         "variant": found.variant or None,
-        "coefficient": max(schedule.values()) if found.settings.engine else None,
+        "coefficient": _coefficient(found),
         "coefficient_schedule": short(schedule) if len(schedule) > 1 else None,
+        "strength": found.settings.strength or None,
         "baseline": baseline.name if baseline else None,
         "differs": spelled(differing) or None,
         "settings": spelled(shown | differing) or None,
@@ -135,6 +139,14 @@ def _row(found: Group, pairing: Pairing) -> Compared:
         "significant": False,
         "verdict": None,
     }
+
+
+def _coefficient(found: Group) -> float | None:
+    """Under auto, each seed has its own."""
+    if found.settings.strength:
+        known = [run.auto_coefficient for run in found.runs.values() if run.auto_coefficient]
+        return median(known) if known else None
+    return max(found.settings.coefficient.values()) if found.settings.engine else None
 
 
 def _geometry(found: Group) -> Geometry:

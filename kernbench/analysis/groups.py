@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal
 
+from kernbench.regularizers.names import AUTO
 from kernbench.runs.record import Record
 from kernbench.runs.settings import KEYS, SCHEDULES, Settings, short
 
 _MOST_AVERAGED, _WINDOWS = 5, 40  # so the thesis's five epochs of 200
-_DIGESTS = ("data", "plugin")
+_DIGESTS = ("data", "plugin", "model_source", "pretrained")
 
 
 @dataclass
@@ -76,9 +77,8 @@ def group(records: Iterable[Record]) -> list[Group]:
 def flattened(settings: Settings) -> dict[str, Any]:
     """With the method's options among them, and without those that the method has no use for."""
     unused = {name for name, key in KEYS.items() if key.owner != "run" and getattr(settings, name) == key.idle}
-    return {
-        name: value for name, value in vars(settings).items() if name not in {*unused, "options"}
-    } | settings.options
+    values = {name: value for name, value in vars(settings).items() if name not in {*unused, "options"}}
+    return values | ({"coefficient": AUTO} if settings.strength else {}) | settings.options
 
 
 def spelled(settings: Mapping[str, Any]) -> str:
@@ -88,4 +88,14 @@ def spelled(settings: Mapping[str, Any]) -> str:
 def _place(found: Group) -> tuple[Any, ...]:
     model, order = found.settings.model, min(run.order for run in found.runs.values())
     peaks = [max(getattr(found.settings, name).values()) for name in KEYS if name in SCHEDULES]
-    return found.dataset, len(model), model, found.block, order, found.label, peaks, found.variant
+    return (
+        found.dataset,
+        len(model),
+        model,
+        found.block,
+        order,
+        found.label,
+        peaks,
+        found.settings.strength,
+        found.variant,
+    )

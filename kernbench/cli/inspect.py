@@ -7,7 +7,6 @@ from kernbench.cli import options
 from kernbench.errors import InputError
 from kernbench.report.formats import Format, show
 from kernbench.report.table import Column, Table
-from kernbench.runs.names import model_name
 
 MOST_ROWS, MOST_PLOTTED = 16_384, 120
 _COLUMNS = [
@@ -35,7 +34,7 @@ def inspect(
     device: Annotated[str, typer.Option(hidden=True)] = "cpu",
     form: options.FormatOption = Format.table,
     methods: options.UnusedMethods = None,
-    plugins: options.UnusedPlugins = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Measure how redundant each layer of a trained network is."""
     options.check_output(plot, "--plot")
@@ -45,6 +44,7 @@ def inspect(
     from kernbench.hardware import runtime
 
     runtime.choose_device(device)
+    options.load_plugins(plugins)
     weights, remarks = read_layers(checkpoint, _order_of)
     layers = {name: measure(weight) for name, weight in weights.items() if len(weight) <= MOST_ROWS}
     if not layers:
@@ -68,9 +68,10 @@ def inspect(
 
 
 def _order_of(model: str) -> list[str]:
-    import torch
+    from kernbench.models import catalogue
+    from kernbench.models.blueprint import Blueprint
+    from kernbench.models.specimen import specimen
 
-    from kernbench.training.models import build
-
-    with torch.device("meta"):
-        return list(build(model_name(model), channels=3, classes=10).state_dict())
+    found = catalogue.in_library(model)
+    side = found[0].usual_size(found[1]) if found else 32
+    return list(specimen(Blueprint(model, size=(side, side))).model.state_dict())

@@ -9,16 +9,17 @@ import typer
 
 from kernbench.errors import InputError
 from kernbench.report.formats import Format
+from kernbench.runs import names
 
 Number = TypeVar("Number", int, float)
 MOST_ITEMS = 500
-DATA_DIR = Path.home() / ".cache" / "kernbench"
+DATA_DIR = names.DATA_DIR
 
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the table.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N. auto prefers CUDA.")]
 Methods = Annotated[str | None, typer.Option("--methods", help="Only these methods, such as so,eadk.")]
 Plugins = Annotated[
-    list[Path] | None, typer.Option("--plugin", help="A Python file that registers methods. Repeatable.")
+    list[Path] | None, typer.Option("--plugin", help="A Python file that registers methods or models. Repeatable.")
 ]
 Plot = Annotated[Path | None, typer.Option(help="Also draw a figure, to a .png, .pdf or .svg file.")]
 Stride = Annotated[int, typer.Option(min=1, max=64, help="The stride of each shape.")]

@@ -10,7 +10,7 @@ from kernbench.errors import InputError, RunError
 from kernbench.regularizers.names import ENGINES
 from kernbench.report.formats import Format, show
 from kernbench.report.timings import timings_table, verdict
-from kernbench.runs.names import model_name
+from kernbench.runs.names import model_name, usual_layers
 from kernbench.timing import gate
 
 
@@ -29,7 +29,11 @@ def time(
     model: Annotated[str | None, typer.Option(help="Time whole training steps of these models instead.")] = None,
     penalty_only: Annotated[bool, typer.Option("--penalty-only", help="With --model: time only the penalty.")] = False,
     batch_size: Annotated[int, typer.Option(min=2, max=1 << 16, help="With --model: images in a step.")] = 256,
-    layers: Annotated[str, typer.Option(help="With --model: kinds or name patterns to regularize.")] = "conv",
+    image_size: Annotated[int, typer.Option(min=1, max=1024, help="With --model: the images' side in pixels.")] = 32,
+    layers: Annotated[
+        str | None,
+        typer.Option(help="With --model: kinds or name patterns to regularize.", show_default="as in suites"),
+    ] = None,
     precision: Annotated[str, typer.Option(help="With --model: auto, bf16, tf32 or fp32 for the network.")] = "auto",
     compiled: Annotated[bool, typer.Option("--compile", help="With --model: compile the network.")] = False,
     methods: options.Methods = None,
@@ -53,6 +57,8 @@ def time(
 
     from kernbench.checks.trees import check_bars
     from kernbench.hardware import memory, runtime
+    from kernbench.models.blueprint import Blueprint
+    from kernbench.models.specimen import specimen
     from kernbench.timing import workloads
 
     chosen = runtime.choose_device(device)
@@ -61,16 +67,19 @@ def time(
     saved = gate.load(against, environment) if against else None
     names = options.method_names(methods, plugins, plain=steps)
     engines = ENGINES if engine == Engine.both else [engine.value]
+    plans = [Blueprint(name, size=(image_size, image_size)) for name in models]
+    for plan in plans:
+        specimen(plan)
     bench = workloads.Bench(workloads.picks(names, engines), chosen, budget)
     for shape in weights:
         memory.require(shape_text.least_bytes(shape), chosen, f"the shape {shape_text.label(shape)}")
     for shape in weights:
         bench.time_shape(shape, stride)
-    for name in models:
+    for plan in plans:
         if steps:
-            bench.time_steps(name, kinds, batch_size, precision, compiled)
+            bench.time_steps(plan, kinds or usual_layers(plan.name), batch_size, precision, compiled)
         else:
-            bench.time_layers(name, kinds)
+            bench.time_layers(plan, kinds or usual_layers(plan.name))
     with memory.capped(chosen):
         bars = [check_bars(weight, label) for label, weight in bench.samples.items()]
     if saved is not None:

@@ -9,6 +9,7 @@ from kernbench.hardware.environment import is_compiled
 from kernbench.launch.place import Place
 from kernbench.runs import store
 from kernbench.runs.job import Job
+from kernbench.runs.names import slug
 
 # Pixels that one process must train on: 500 epochs of CIFAR. At a second an epoch, a fifth of that is the
 # minute or two that compiling takes. A larger network takes longer both to compile and to train.
@@ -29,7 +30,7 @@ def decide(jobs: Sequence[Job], place: Place, wish: bool | None) -> list[Job]:
 
 def _by_default(jobs: Sequence[Job], place: Place) -> bool:
     first, kinds = jobs[0], {device.partition(":")[0] for device in place.devices}
-    folders = first.out.glob(f"{first.settings.model}-*/{store.RECORD}")
+    folders = first.out.glob(f"{slug(first.settings.model)}-*/{store.RECORD}")
     for record in (store.read(path.parent) for path in sorted(folders)):
         alike = record and (record.settings.data, record.settings.model) == (first.settings.data, first.settings.model)
         if record and alike and record.environments and record.environments[-1]["device"] in kinds:

@@ -4,33 +4,51 @@ import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-
-import torch
+from typing import Any, NamedTuple
 
 from kernbench.data.augment import joins_remainder
 from kernbench.data.builtin import MissingDownload
 from kernbench.data.datasets import load
 from kernbench.data.summary import summary
-from kernbench.errors import InputError
-from kernbench.launch.variants import blaming, method_of, settle, warnings
+from kernbench.errors import InputError, blaming
+from kernbench.launch.variants import method_of, settle, warnings
+from kernbench.models import catalogue, pretrained
+from kernbench.models.blueprint import Blueprint
+from kernbench.models.specimen import specimen
 from kernbench.regularizers.layers import select
 from kernbench.runs.job import Job
 from kernbench.runs.settings import Settings
 from kernbench.suite.expansion import Suite
-from kernbench.training.models import build
 
 NOT_DOWNLOADED = "not downloaded: "
 log = logging.getLogger(__name__)
+
+
+class _Facts(NamedTuple):
+    """Of a dataset. `counts` has the number of training images at each share held out."""
+
+    digest: str
+    shape: tuple[int, ...]
+    classes: int
+    counts: dict[float, int]
+    lines: list[str]
 
 
 def plan(
     suite: Suite, out: Path, data_dir: Path, plugins: Sequence[Path], precisions: Sequence[str], download: bool
 ) -> list[Job]:
     """Seeds are outermost, so a study cut short has whole comparisons. `precisions[0]` is what auto means."""
-    rows = [(variant.label, settle(suite, variant, precisions)) for variant in suite.variants]
-    _check_layers(suite)
+    rows = {model: [settle(suite, each, model, precisions) for each in suite.variants] for model in suite.models}
+    with blaming(suite.where("model")):
+        sources = {model: catalogue.source_of(model) for model in suite.models}
     with blaming(suite.where("dataset")):
-        digests, counts, lines = _read(suite, data_dir, download)
+        facts = {dataset: _read(suite, dataset, data_dir, download) for dataset in suite.datasets}
+        for first, second in itertools.combinations(facts, 2):
+            if facts[first].digest == facts[second].digest:
+                raise InputError(f"{first} and {second} hold the same data. Keep one.")
+    cells = itertools.product(suite.datasets, suite.models)
+    weights = {(dataset, model): _check_network(suite, facts[dataset], model, rows[model]) for dataset, model in cells}
+    lines = [f"{dataset}: {line}" for dataset in facts for line in facts[dataset].lines]
     for line in [*lines, *warnings(suite)]:  # only now, as bad input gets one message and nothing else
         if line not in suite.logged:
             suite.logged.add(line)
@@ -38,43 +56,38 @@ def plan(
     paths = out.resolve(), data_dir.resolve(), tuple(path.resolve() for path in plugins)
     jobs = []
     for seed, dataset, model in itertools.product(suite.seeds, suite.datasets, suite.models):
-        for order, (label, values) in enumerate(rows):
-            joined = joins_remainder(counts.get((dataset, values["validation"]), 0), values["batch_size"])
-            settings = Settings(digests[dataset], model, seed, **values, remainder_joined=joined)
-            jobs.append(Job(label, order, dataset, settings, *paths, suite.layout))
+        data = facts[dataset]
+        cell: dict[str, Any] = {"model_source": sources[model], "pretrained": weights[dataset, model]}
+        for order, (variant, values) in enumerate(zip(suite.variants, rows[model], strict=True)):
+            joined = joins_remainder(data.counts.get(values["validation"], 0), values["batch_size"])
+            settings = Settings(data.digest, model, seed, **values, **cell, remainder_joined=joined)
+            jobs.append(Job(variant.label, order, dataset, settings, *paths, suite.layout, pretrained=suite.pretrained))
     return jobs
 
 
-def _read(
-    suite: Suite, data_dir: Path, download: bool
-) -> tuple[dict[str, str], dict[tuple[str, float], int], list[str]]:
-    """Each dataset's digest, its number of training images at each share held out, and lines that say what was read."""
-    digests, counts, lines = {}, {}, []
-    for dataset in suite.datasets:
-        try:
-            data = load(dataset, data_dir, download, suite.layout)
-        except MissingDownload:
-            digests[dataset] = NOT_DOWNLOADED + dataset
-            continue
-        for share in sorted({variant.settings["validation"] for variant in suite.variants}):
-            part = data.held_out(share)
-            counts[dataset, share] = len(part.train.labels)
-            lines += [f"{dataset}: {line}" for line in summary(part, "validation" if share else "test")]
-        lines += [f"{dataset}: {note}" for note in data.notes]
-        digests[dataset] = data.digest
-    for first, second in itertools.combinations(digests, 2):
-        if digests[first] == digests[second]:
-            raise InputError(f"{first} and {second} hold the same data. Keep one.")
-    return digests, counts, lines
+def _read(suite: Suite, dataset: str, data_dir: Path, download: bool) -> _Facts:
+    try:
+        data = load(dataset, data_dir, download, suite.layout)
+    except MissingDownload:
+        return _Facts(NOT_DOWNLOADED + dataset, (0, 32, 32, 3), 10, {}, [])
+    counts, lines = {}, []
+    for share in sorted({variant.settings["validation"] for variant in suite.variants}):
+        part = data.held_out(share)
+        counts[share] = len(part.train.labels)
+        lines += summary(part, "validation" if share else "test")
+    return _Facts(data.digest, data.train.images.shape, data.classes, counts, [*lines, *data.notes])
 
 
-def _check_layers(suite: Suite) -> None:
-    for name in suite.models:
-        with torch.device("meta"):
-            model = build(name, channels=3, classes=10)
-        for variant in suite.variants:
-            method = method_of(suite, variant)
-            if method.parts:
-                with blaming(suite.where("methods", variant.entry)):
-                    covered = select(model, variant.settings["layers"])[0]
-                    method.resolve(variant.options, [layer.layout for layer in covered])
+def _check_network(suite: Suite, data: _Facts, model: str, rows: Sequence[dict[str, Any]]) -> str | None:
+    """Against the images, each method and any pretrained weights. Returns the digest of those."""
+    blueprint = Blueprint.for_images(model, data.shape, data.classes)
+    with blaming(suite.where("model")):
+        network = specimen(blueprint).model
+    for variant, values in zip(suite.variants, rows, strict=True):
+        method = method_of(suite, variant)
+        if method.parts:
+            with blaming(suite.where("methods", variant.entry)):
+                covered = select(network, values["layers"])[0]
+                method.resolve(variant.options, [layer.layout for layer in covered])
+    with blaming(suite.where("pretrained")):
+        return pretrained.load(blueprint, suite.pretrained).digest if suite.pretrained else None

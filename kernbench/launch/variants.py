@@ -1,23 +1,15 @@
 """A suite's variants against the methods that they name."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kernbench.errors import InputError, unknown
+from kernbench.errors import InputError, blaming, unknown
 from kernbench.regularizers.methods import registry
 from kernbench.regularizers.methods.method import Method
+from kernbench.runs.names import usual_layers
 from kernbench.runs.settings import WRITTEN
-from kernbench.suite import recipe, schema
+from kernbench.suite import schema
 from kernbench.suite.expansion import Suite, Variant
-
-
-@contextlib.contextmanager
-def blaming(where: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
 
 
 def method_of(suite: Suite, variant: Variant) -> Method:
@@ -34,8 +26,8 @@ def idle_settings(method: Method) -> dict[str, Any]:
     return {name: key.idle for name, key in WRITTEN.items() if not has[key.owner]}
 
 
-def settle(suite: Suite, variant: Variant, precisions: Sequence[str]) -> dict[str, Any]:
-    """All of a run's settings but its data, model and seed. `precisions[0]` is what auto means."""
+def settle(suite: Suite, variant: Variant, model: str, precisions: Sequence[str]) -> dict[str, Any]:
+    """All of a run's settings but those of its data, model and seed. `precisions[0]` is what auto means."""
     method, entry = method_of(suite, variant), ("methods", variant.entry)
     idle = idle_settings(method)
     if useless := sorted(variant.written & idle.keys()):
@@ -45,21 +37,16 @@ def settle(suite: Suite, variant: Variant, precisions: Sequence[str]) -> dict[st
     if precision not in precisions:
         raise InputError(f"{suite.where('precision')}: this device has no {precision}. Use {' or '.join(precisions)}.")
     own = {"method": method.name, "options": options, "plugin": method.plugin, "precision": precision}
-    return variant.settings | idle | own
+    layers = variant.settings["layers"] if "layers" in variant.given else usual_layers(model)
+    return variant.settings | {"layers": layers} | idle | own
 
 
 def warnings(suite: Suite) -> Iterator[str]:
     """What is allowed, but may not be meant."""
-    for variant in suite.variants:
-        method = method_of(suite, variant)
-        written = ("coefficient",) in suite.origins or "coefficient" in variant.written
-        if method.penalty and not written and recipe.published_coefficient(method.name) is None:
-            start = WRITTEN["coefficient"].unwritten[0]
-            yield (
-                f"{variant.label}: no coefficient is given or published, so it starts from {start:g}. "
-                "`kernbench tune` searches for one."
-            )
-    for name in sorted(suite.overriding):
+    automatic = any(each.settings["strength"] and method_of(suite, each).penalty for each in suite.variants)
+    if ("strength",) in suite.origins and not automatic:
+        yield f"warning: {suite.where('strength')}: it changes nothing, as no coefficient here is auto"
+    for name in sorted(suite.overriding if automatic else suite.overriding - {"strength"}):
         yield from _unreached(suite, name)
 
 

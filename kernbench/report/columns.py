@@ -6,15 +6,17 @@ from kernbench.analysis.comparison import Compared
 from kernbench.report.table import Column, Row, interval, with_deviation
 
 UNPACED = "(*)"
+_AUTO = "; of auto, the median over seeds."
 CONTEXT = [
     Column("dataset", "dataset"),
     Column("model", "model"),
+    Column("pretrained", "pretrained", lambda row: row["pretrained"][:8]),
     Column("epochs", "epochs", "d"),
     Column("precision", "precision"),
     Column("split", "scored on"),
 ]
 GEOMETRY = [
-    Column("dead", "dead", ".1f", meaning="filters with next to no norm, over the convolutions."),
+    Column("dead", "dead", ".1f", meaning="filters with next to no norm, over the regularizable layers."),
     Column("near_duplicates", "near dup.", ".1f", meaning="filters within 10° of another."),
     Column("min_angle", "min angle", ".1f", meaning="the smallest angle between two filters, in degrees."),
     Column("mean_angle", "mean angle", ".1f", meaning="the mean angle from a filter to its nearest neighbour."),
@@ -34,7 +36,8 @@ def result_columns(rows: Sequence[Compared], baseline: str) -> list[Column]:
             "coefficient",
             _coefficient,
             True,
-            meaning="the penalty's weight; of a schedule, its largest.",
+            meaning="the penalty's weight; of a schedule, its largest"
+            + (_AUTO if any(row["strength"] for row in rows) else "."),
         ),
         Column(
             "settings", "settings", optional=True, meaning=f"what else differs from {baseline}, or from a namesake."
@@ -85,6 +88,8 @@ def _better(row: Row) -> bool:
 
 
 def _coefficient(row: Row) -> str:
+    if row["strength"]:
+        return f"auto {row['coefficient']:.3g}"
     return f"{'up to ' if row['coefficient_schedule'] else ''}{row['coefficient']:.3g}"
 
 

@@ -36,7 +36,8 @@ def results_table(
             notes.append("No row has the settings of a cell of the thesis.")
     # What all rows share goes in the title, which keeps the table narrow.
     varying = [column for column in CONTEXT if len({row.get(column.key) for row in rows}) > 1]
-    title = ", ".join(f"{column.header} {column.text(rows[0])}" for column in CONTEXT if column not in varying)
+    shared = [column for column in CONTEXT if column not in varying and rows[0].get(column.key) is not None]
+    title = ", ".join(f"{column.header} {column.text(rows[0])}" for column in shared)
     columns = varying + result_columns(rows, baseline) + (GEOMETRY if geometry else [])
     table = Table(title, columns, rows, stored_environment(run for found in groups for run in found.runs.values()))
     table.explain()

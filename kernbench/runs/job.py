@@ -15,6 +15,7 @@ class Job:
     """`dataset` is a built-in name or an absolute path, and `layout` says how to read it.
 
     `order` is the label's place in its suite. `compiled` asks for the network to go through `torch.compile`.
+    `pretrained` is PUBLISHED or an absolute path, for a run that starts from trained weights.
     """
 
     label: str
@@ -26,13 +27,14 @@ class Job:
     plugins: tuple[Path, ...]
     layout: tuple[str, ...] = ()
     compiled: bool = False
+    pretrained: str | None = None
 
     @functools.cached_property
     def folder(self) -> Path:
         """Stored runs are found again by this name, so it is part of the format."""
         identity = json.dumps([self.label, self.settings.identity()], sort_keys=True)
         digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
-        return self.out / f"{self.settings.model}-{slug(self.label)}-seed{self.settings.seed}-{digest}"
+        return self.out / f"{slug(self.settings.model)}-{slug(self.label)}-seed{self.settings.seed}-{digest}"
 
     @property
     def dataset_name(self) -> str:

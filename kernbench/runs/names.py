@@ -4,16 +4,24 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable
+from pathlib import Path
 
 from kernbench.errors import InputError, unknown
+from kernbench.regularizers.names import AUTO
 
 DATASETS = ("digits", "fashion-mnist", "cifar10", "cifar100", "svhn")
 RESNETS = ("resnet8", "resnet20", "resnet18", "resnet34", "resnet50", "resnet101")
+VIT = "vit-tiny"
+LIBRARIES = ("timm", "torchvision")
+PUBLISHED = "published"  # in place of the path of a weights file
+DATA_DIR = Path.home() / ".cache" / "kernbench"
+OPTIMIZERS = ("sgd", "nesterov", "adamw", "muon")
+DECAYS = ("cosine", "none")
 AUGMENTATIONS = ("crop", "flip", "rotate")
 PRECISIONS = ("auto", "bf16", "tf32", "fp32")
 LAYOUTS = ("channels-first", "channels-last", "classes")
 BUILT_IN = "built-in:"  # before a dataset's name, where a folder has that name too
-_MOST_DEPTH, _MOST_WIDTH = 202, 32
+_MOST_DEPTH, _MOST_WIDTH, _MOST_CIFAR_DEPTH = 202, 32, 1202
 _MOST_LETTERS = 48
 
 
@@ -27,17 +35,36 @@ def dataset_name(text: str) -> str | None:
 
 
 def model_name(text: str) -> str:
-    if _bare(text) in RESNETS:
+    """In one spelling. Whether a library or a plug-in has a model of that name is found when it is built."""
+    if _bare(text) == _bare(VIT):
+        return VIT
+    if is_resnet(_bare(text)):
         return _bare(text)
     wide = re.fullmatch(r"(?:wrn|wide[-_ ]?resnet)[-_ ]?(\d{1,9})[-_ x](\d{1,9})", text.strip().lower())
     if not wide:
-        raise InputError(unknown("model", text, [*RESNETS, "wrn-28-10"]) + " Any wrn-DEPTH-WIDTH works.")
+        return text.strip().lower()
     depth, width = map(int, wide.groups())
     if depth % 6 != 4 or not 10 <= depth <= _MOST_DEPTH or not 1 <= width <= _MOST_WIDTH:
         raise InputError(
             f"there is no {text!r}. Take a depth of 10, 16, 22, ... {_MOST_DEPTH}, and a width of 1 to {_MOST_WIDTH}."
         )
     return f"wrn-{depth}-{width}"
+
+
+def is_resnet(name: str) -> bool:
+    """One of the built-in ResNets or wide ResNets."""
+    if deep := re.fullmatch(r"resnet([1-9]\d{0,3})", name, re.ASCII):
+        return name in RESNETS or int(deep[1]) in range(8, _MOST_CIFAR_DEPTH + 1, 6)
+    return bool(re.fullmatch(r"wrn-\d+-\d+", name))
+
+
+def is_built_in(name: str) -> bool:
+    return is_resnet(name) or name == VIT
+
+
+def usual_layers(model: str) -> list[str]:
+    """The thesis regularizes a ResNet's convolutions. Another network may have few of them, or none."""
+    return ["conv" if is_resnet(model) else AUTO]
 
 
 def pick(wanted: Iterable[str], labels: Iterable[str], where: str) -> list[str]:

@@ -37,6 +37,16 @@ class Pace(TypedDict):
     own_ms: float
 
 
+class Inputs(TypedDict):
+    """What the network takes and gives. Pixels from 0 to 255 are normalised by each channel's mean and deviation."""
+
+    height: int
+    width: int
+    mean: list[float]
+    deviation: list[float]
+    classes: list[str]
+
+
 @dataclass(kw_only=True)
 class Record:
     """A new field takes a default, which the runs stored before it are read as having."""
@@ -52,6 +62,8 @@ class Record:
     geometry: dict[str, float | None] | None = None
     leaked: int | None = None  # how many of the images that it is scored on are also training images
     paces: list[Pace] | None = None  # None if the run was not paced at all
+    inputs: Inputs | None = None
+    auto_coefficient: float | None = None  # once the run has found it
     epochs: list[Epoch] = field(repr=False)
 
     @classmethod
@@ -97,6 +109,7 @@ class Record:
 
 
 _RECORD, _SETTINGS, _ENVIRONMENT, _EPOCH, _PACE = map(shape_of, (Record, Settings, Environment, Epoch, Pace))
+_INPUTS = shape_of(Inputs)
 _TABULATED = {"top1", "top5", "seconds", "coefficient"}  # of an epoch; these are always finite
 
 
@@ -106,6 +119,7 @@ def _check(stored: dict[str, Any]) -> None:
     check_rows([settings], *_SETTINGS, "`settings`")
     check_rows(stored["environments"], *_ENVIRONMENT, "an environment")
     check_rows(stored.get("paces") or [], *_PACE, "a pace")
+    check_rows([stored["inputs"]] if stored.get("inputs") else [], *_INPUTS, "`inputs`")
     check_rows(epochs, {key: _EPOCH[0][key] for key in sorted(_TABULATED)}, _TABULATED, "an epoch")
     if len(set(map(len, epochs))) > 1:
         present = _EPOCH[1] & set().union(*epochs)

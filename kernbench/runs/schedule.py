@@ -15,6 +15,15 @@ def value_at(schedule: Schedule, epoch: int) -> float:
     return schedule[max(start for start in schedule if start <= epoch)]
 
 
+def rate_share(taken: int, warmup: float, decay_until: int | None = None) -> float:
+    """Of the peak rate, after so many steps: a line up through `warmup` steps, then half a cosine down to 0."""
+    if taken < warmup:
+        return min(1.0, (taken + 1) / warmup)
+    if decay_until is None:
+        return 1.0
+    return (1 + math.cos(math.pi * (taken - warmup) / (decay_until - warmup))) / 2
+
+
 def rescaled(schedule: Mapping[Start, float], old: int, new: int) -> Schedule:
     """For `new` epochs in place of `old`: each takes the value at the same share of the way through.
 

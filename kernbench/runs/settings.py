@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
-from kernbench.regularizers.names import ENGINES
-from kernbench.runs.names import AUGMENTATIONS, PRECISIONS
+from kernbench.regularizers.names import AUTO, ENGINES
+from kernbench.runs.names import AUGMENTATIONS, OPTIMIZERS, PRECISIONS
 from kernbench.runs.schedule import Schedule
 
 MOST_EPOCHS = 100_000
@@ -23,7 +23,7 @@ class Key(NamedTuple):
 
     written: bool = True  # a suite may set it, for all its methods or for one
     unwritten: Any = None  # what a silent suite gets; if None, the default, or else the thesis's recipe
-    limits: Mapping[str, float] = {}  # pydantic's ge, le and lt
+    limits: Mapping[str, float] = {}  # pydantic's ge, gt, le and lt
     choices: tuple[str, ...] = ()
     owner: Literal["run", "method", "layers", "penalty"] = "run"  # what a method must have for it to matter
     idle: Any = None  # its value where the method has no such thing
@@ -34,7 +34,10 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Settings:
-    """`data` and `plugin` are digests of the images and of a plug-in's source."""
+    """`data` and `pretrained` are digests of the images and weights, `plugin` and `model_source` of plug-ins.
+
+    With a `strength`, the coefficient is auto: the run finds a number, by which `coefficient` is multiplied.
+    """
 
     data: Annotated[str, Key(written=False, divides=True)]
     model: Annotated[str, Key(written=False, divides=True)]
@@ -44,7 +47,7 @@ class Settings:
     plugin: Annotated[str | None, Key(written=False, owner="method")]
     engine: Annotated[str | None, Key(unwritten="fast", choices=ENGINES, owner="penalty")]
     layers: Annotated[list[str], Key(unwritten=["conv"], owner="layers", idle=[])]
-    coefficient: Annotated[Schedule, Key(unwritten={0: 1e-3}, owner="penalty", idle={0: 0.0}, timed=False)]
+    coefficient: Annotated[Schedule, Key(unwritten=AUTO, owner="penalty", idle={0: 0.0}, timed=False)]
     epochs: Annotated[int, Key(limits={"ge": 1, "le": MOST_EPOCHS}, timed=False, divides=True)]
     batch_size: Annotated[int, Key(limits={"ge": 2, "le": 1 << 20})]
     lr: Annotated[Schedule, Key(timed=False)]
@@ -54,6 +57,13 @@ class Settings:
     precision: Annotated[str, Key(unwritten="auto", choices=PRECISIONS)]
     validation: Annotated[float, Key(unwritten=0.0, limits={"le": 0.5}, divides=True)]
     remainder_joined: Annotated[bool, Key(written=False)] = False  # a few leftover images joined the last batch
+    model_source: Annotated[str | None, Key(written=False, divides=True)] = None
+    pretrained: Annotated[str | None, Key(written=False, timed=False, divides=True)] = None
+    optimizer: Annotated[str, Key(choices=OPTIMIZERS)] = "sgd"
+    lr_warmup: Annotated[float, Key(written=False, timed=False)] = 0.0  # as a share of the run
+    lr_decay: Annotated[str, Key(written=False, timed=False)] = "none"
+    label_smoothing: Annotated[float, Key(limits={"lt": 1})] = 0.0
+    strength: Annotated[float, Key(limits={"gt": 0}, owner="penalty", idle=0.0, timed=False)] = 0.0
 
     def as_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(vars(self)))
@@ -68,11 +78,8 @@ class Settings:
 
     def identity(self) -> dict[str, Any]:
         """As JSON, without the settings that are at their default."""
-        stored = self.as_json()
-        for field in dataclasses.fields(self):
-            if getattr(self, field.name) == _default(field):
-                del stored[field.name]
-        return stored
+        usual = {name for name, default in DEFAULTS.items() if getattr(self, name) == default}
+        return {name: value for name, value in self.as_json().items() if name not in usual}
 
 
 def _default(field: dataclasses.Field[Any]) -> Any:
@@ -86,7 +93,11 @@ def _key(field: dataclasses.Field[Any]) -> Key:
 
 KEYS = {field.name: _key(field) for field in dataclasses.fields(Settings)}
 TYPES = {field.name: get_args(field.type)[0] for field in dataclasses.fields(Settings)}
+DEFAULTS = {
+    each.name: _default(each) for each in dataclasses.fields(Settings) if _default(each) is not dataclasses.MISSING
+}
 WRITTEN = {name: key for name, key in KEYS.items() if key.written}
+RATE_SHAPE = ("lr_warmup", "lr_decay")  # a suite writes these within `lr`
 SCHEDULES = {name for name, kind in TYPES.items() if kind == Schedule}
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernbench.errors import InputError
+from kernbench.errors import InputError, blaming
 from kernbench.runs import names
 from kernbench.runs.schedule import Shares
 from kernbench.runs.settings import WRITTEN, short
@@ -27,6 +27,7 @@ class Variant:
     options: dict[str, Any]
     written: set[str]  # the settings that its own entry gives
     shares: dict[str, Shares]  # its schedules, before they were fitted to its length
+    given: frozenset[str] = frozenset()  # the settings that its entry or the suite gives
 
 
 @dataclass
@@ -41,6 +42,7 @@ class Suite:
     origins: dict[tuple[str, ...], str]
     layout: tuple[str, ...] = ()
     overriding: frozenset[str] = frozenset()  # the settings that `--set` gives, or its file gives over another suite
+    pretrained: str | None = None  # PUBLISHED or an absolute path
     logged: set[str] = field(default_factory=set, compare=False)
 
     def where(self, *key: str) -> str:
@@ -73,6 +75,8 @@ def load(source: str, assignments: Sequence[str] = (), epochs: int | None = None
     suite = Suite(
         values["name"], datasets, values["model"], seeds, [], merged.origins, layout, frozenset(merged.overriding)
     )
+    if weights := values.get("pretrained"):
+        suite.pretrained = names.PUBLISHED if weights is True else weights
     suite.check_size(sum(math.prod(map(len, entry.get("sweep", {}).values())) for entry in methods.values()))
     shared = {key: values[key] for key in WRITTEN if key in values}
     if epochs:
@@ -85,8 +89,17 @@ def load(source: str, assignments: Sequence[str] = (), epochs: int | None = None
             labels.add(label)
             method = own.pop("method", written.lower())
             options = {key: own.pop(key) for key in list(own) if key not in WRITTEN}
-            settings, shares = recipe.filled(method, shared | own, epochs), recipe.shares(method, shared | own)
-            suite.variants.append(Variant(label, written, method, settings, options, set(own), shares))
+            given = shared | own
+            with blaming(suite.where("methods", written, "lr") if "lr" in own else suite.where("lr")):
+                settings, shares = recipe.filled(method, given, epochs, bool(suite.pretrained))
+            if "strength" in own and not settings["strength"]:
+                raise InputError(
+                    f"{suite.where('methods', written, 'strength')}: it is for `coefficient: auto`, and {label} has "
+                    "a fixed coefficient. Remove one, or write `coefficient: auto` beside it."
+                )
+            suite.variants.append(
+                Variant(label, written, method, settings, options, set(own), shares, frozenset(given))
+            )
     return suite
 
 

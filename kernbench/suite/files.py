@@ -116,6 +116,8 @@ def _apply(merged: Merged, values: dict[str, Any], where: str, folder: Path) -> 
             merged.methods[label] = _without(merged.methods[label], entry.keys())
     if "dataset" in values:
         values["dataset"] = [Source(text, folder) for text in values["dataset"]]
+    if isinstance(values.get("pretrained"), str):
+        values["pretrained"] = str((folder / os.path.expanduser(values["pretrained"])).resolve())
     keys: list[tuple[str, ...]] = [(key,) for key in values]
     keys += [("methods", label) for label in methods if label not in merged.methods]
     keys += [("methods", label, key) for label, entry in methods.items() for key in entry]

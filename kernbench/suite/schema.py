@@ -2,15 +2,27 @@
 
 # ruff: noqa: RUF012 (pydantic copies mutable defaults)
 
+import contextlib
+import math
 import re
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    WrapValidator,
+    create_model,
+)
 
 from kernbench.errors import InputError, unknown
-from kernbench.regularizers.names import KINDS
+from kernbench.regularizers.names import AUTO, KINDS
 from kernbench.runs import names
 from kernbench.runs.settings import SCHEDULES, TYPES, WRITTEN
 
@@ -68,6 +80,23 @@ def _start(text: str) -> int | str:
     )
 
 
+def _warmup(value: Any) -> float | str:
+    if isinstance(value, str) and re.fullmatch(r"[\d.]+ ?%|\d+/\d+|\d+", value.strip()):
+        with contextlib.suppress(ValueError):
+            return _start(value.strip())
+    if type(value) not in (int, float) or not 0 <= value < math.inf:
+        raise ValueError(f"give a number of epochs, or a share of the run below 100% such as 5%, not {value!r}.")
+    return value
+
+
+def _yes_or_no(value: Any) -> Any:
+    if isinstance(value, str):
+        return {"yes": True, "true": True, "no": False, "false": False}.get(value.strip().lower(), value)
+    if not isinstance(value, bool):
+        raise ValueError("give true, false or the path of a weights file.")
+    return value
+
+
 def _one_of(kind: str, choices: Iterable[str]) -> Callable[[str], str]:
     def check(value: str) -> str:
         if value.lower() not in choices:
@@ -78,7 +107,7 @@ def _one_of(kind: str, choices: Iterable[str]) -> Callable[[str], str]:
 
 
 def _layer(value: str) -> str:
-    return value.lower() if value.lower() in KINDS else value
+    return value.lower() if value.lower() in (*KINDS, AUTO) else value
 
 
 def _one_channel_axis(layout: list[str]) -> list[str]:
@@ -106,9 +135,43 @@ Text = Annotated[str, Field(min_length=1, max_length=200)]
 Layout = Annotated[str, AfterValidator(_one_of("layout", names.LAYOUTS))]
 
 
+Pretrained = Annotated[bool | Annotated[str, Field(min_length=1)], BeforeValidator(_yes_or_no)]
+
+
+class Curve(BaseModel):
+    """A rate that changes every step. `warmup` is a number of epochs, or a share of the run as a fraction's text."""
+
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+    peak: Amount
+    warmup: Annotated[Any, AfterValidator(_warmup)] = 0
+    decay: Annotated[str, AfterValidator(_one_of("decay", names.DECAYS))] = "cosine"
+
+
+def _steps_or_curve(value: Any, steps: Callable[[Any], Any]) -> Any:
+    if not (isinstance(value, dict) and any(str(key)[:1].isalpha() for key in value)):
+        return steps(value)
+    given = {str(key).lower(): part for key, part in value.items()}
+    for key in sorted(given.keys() - Curve.model_fields.keys()):
+        raise ValueError(unknown("key", key, Curve.model_fields))
+    if "peak" not in given:
+        raise ValueError("it has no peak. Write {peak: 1e-3, warmup: 2, decay: cosine}.")
+    return Curve.model_validate(given).model_dump()
+
+
+def _steps_or_auto(value: Any, steps: Callable[[Any], Any]) -> Any:
+    if isinstance(value, str) and value.strip().isalpha():
+        if value.strip().lower() != AUTO:
+            raise ValueError(f"give a number, a schedule or auto, not {value!r}.")
+        return AUTO
+    return steps(value)
+
+
 def _written_as(name: str) -> Any:
     """How a setting is checked, from its declaration in `Settings`."""
     kind, key = TYPES[name], WRITTEN[name]
+    if other_form := {"lr": _steps_or_curve, "coefficient": _steps_or_auto}.get(name):
+        return Annotated[Steps, WrapValidator(other_form), PlainSerializer(lambda value: value)]
     if name in SCHEDULES:
         return Steps
     if kind in (int, float):
@@ -143,7 +206,8 @@ class SuiteFile(_Settings):
     extends: Annotated[list[str], BeforeValidator(_listed)] = []
     dataset: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_datasets), Field(min_length=1)] = []
     layout: Annotated[list[Layout], *Several, AfterValidator(_one_channel_axis)] = []
-    model: Annotated[list[Annotated[str, AfterValidator(names.model_name)]], *Several, Field(min_length=1)] = []
+    model: Annotated[list[Annotated[Text, AfterValidator(names.model_name)]], *Several, Field(min_length=1)] = []
+    pretrained: Pretrained = False
     seeds: Annotated[list[Annotated[Whole, Field(ge=0, lt=1 << 63)]], *Several, Field(min_length=1)] = []
     methods: Annotated[dict[Text, Entry], BeforeValidator(_entries), Field(min_length=1)] = {}
     only: Annotated[list[Text], *Several, Field(min_length=1)] = []

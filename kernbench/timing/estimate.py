@@ -10,9 +10,11 @@ from kernbench.errors import RunError
 from kernbench.regularizers.methods.registry import find
 from kernbench.runs import store
 from kernbench.runs.job import Job
+from kernbench.runs.schedule import value_at
 from kernbench.runs.settings import KEYS, Settings
 from kernbench.timing.timer import Case, estimate, interleave
-from kernbench.training import evaluation, run
+from kernbench.training import evaluation
+from kernbench.training.preparation import set_up
 from kernbench.training.step import Rates
 
 
@@ -30,7 +32,7 @@ def hours(jobs: Sequence[Job], device: torch.device) -> list[float]:
     for job in jobs:
         record = store.record_of(job)
         left = range(0) if record.done else range(len(record.epochs), job.settings.epochs)
-        on = sum(run.rates_at(job.settings, epoch).coefficient > 0 for epoch in left)
+        on = sum(value_at(job.settings.coefficient, epoch) > 0 for epoch in left)
         parts = [n * epoch_seconds(job, penalised) for n, penalised in ((on, True), (len(left) - on, False)) if n]
         totals.append(sum(parts) / 3600)
     return totals
@@ -45,7 +47,7 @@ def _kind(settings: Settings, penalised: bool) -> str:
 
 
 def _epoch_seconds(job: Job, penalised: bool, device: torch.device) -> float:
-    stepper, images, test = run.set_up(job, device)
+    stepper, images, test, *_ = set_up(job, device)
     step, size = stepper.step, job.settings.batch_size
     batches = images.epoch(size, torch.Generator())[:1]
 

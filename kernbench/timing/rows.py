@@ -11,6 +11,7 @@ class Subject(TypedDict, total=False):
     model: str
     layers: str
     batch_size: int
+    image_size: int  # unless it is 32
     method: str
     engine: str
 

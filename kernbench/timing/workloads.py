@@ -6,28 +6,33 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from kernbench.data import shapes
 from kernbench.data.augment import DeviceImages, channel_statistics
+from kernbench.data.images import Split
 from kernbench.data.synthetic import random_images, random_weight
 from kernbench.hardware import memory, runtime
+from kernbench.models import catalogue
+from kernbench.models.blueprint import Blueprint
+from kernbench.models.specimen import specimen
 from kernbench.regularizers.api import Regularizer, penalty
 from kernbench.regularizers.backends.choice import backend_on
 from kernbench.regularizers.layers import select
 from kernbench.regularizers.methods.registry import find
 from kernbench.regularizers.names import BASE
 from kernbench.regularizers.treatment import Choice
-from kernbench.runs.names import AUGMENTATIONS
+from kernbench.runs.names import AUGMENTATIONS, is_resnet
 from kernbench.timing.rows import Subject, Timed
 from kernbench.timing.timer import Case, Estimate, estimate, interleave, ratio
-from kernbench.training import models, optimizers
+from kernbench.training import optimizers
 from kernbench.training.step import Rates, Step
 from kernbench.training.stepper import Stepper
 
 Pick = tuple[str, str]  # a method and an engine
-_SAMPLED_LAYER = "layer3.0.conv2"  # every model has it
+_SAMPLED_LAYER = "layer3.0.conv2"  # every built-in ResNet has it
 log = logging.getLogger(__name__)
 
 
@@ -62,32 +67,42 @@ class Bench:
             return functools.partial(penalty, method, weight, stride, engine=engine)
 
         rows = self._time_penalties(Subject(shape=label, stride=stride), value, [weight])
-        self._keep(rows, label, weight)
+        self._keep(rows, lambda: (label, weight))
 
-    def time_layers(self, name: str, layers: Sequence[str]) -> None:
+    def time_layers(self, plan: Blueprint, layers: Sequence[str]) -> None:
         """Through `kernbench.Regularizer`."""
-        memory.require_model(lambda: _seeded_model(name), 2, self.device, name)
-        model = _seeded_model(name).to(self.device)
+        memory.require_model(lambda: specimen(plan).model, 2, self.device, plan.name)
+        model = _seeded_model(plan).to(self.device)
         weights: list[Tensor] = [layer.module.weight for layer in select(model, layers)[0]]
 
         def value(method: str, engine: str) -> Callable[[], Tensor]:
             return Regularizer(model, method, layers=layers, engine=engine)
 
-        rows = self._time_penalties(Subject(model=name, layers="+".join(layers)), value, weights)
-        self._keep(rows, f"{name} {_SAMPLED_LAYER}", model.get_parameter(f"{_SAMPLED_LAYER}.weight"))
+        rows = self._time_penalties(_subject(plan, layers), value, weights)
+        self._keep(rows, lambda: _sample(plan.name, model, layers))
 
-    def time_steps(self, name: str, layers: Sequence[str], batch_size: int, precision: str, compiled: bool) -> None:
+    def time_steps(
+        self, plan: Blueprint, layers: Sequence[str], batch_size: int, precision: str, compiled: bool
+    ) -> None:
         """The step that `train` takes, on random images. `base` is always among the rows."""
-        memory.require_model(lambda: _seeded_model(name), 3, self.device, name)
+        memory.require_model(lambda: specimen(plan).model, 3, self.device, plan.name)
         runtime.prepare(self.device, precision)
-        split = random_images(8 * batch_size)
+        split = _random_images(8 * batch_size, plan.size[0])
         images = DeviceImages(split, channel_statistics(split.images), self.device, AUGMENTATIONS)
         batches = images.epoch(batch_size, torch.Generator().manual_seed(0))
         steppers: dict[Pick, Stepper] = {}
 
         def set_up(method: str, engine: str) -> Callable[[], object]:
             choice = Choice(method, engine, layers)
-            step = Step(images, lambda: _seeded_model(name), optimizers.sgd(0.9), choice, precision)
+            step = Step(
+                images,
+                lambda: _seeded_model(plan),
+                optimizers.sgd(0.9),
+                choice,
+                precision,
+                0.0,
+                specimen(plan).channels_last,
+            )
             stepper = Stepper(step, compile_network=compiled)
             stepper.prepare(Rates(lr=1e-3, weight_decay=5e-4, coefficient=1e-3), batches)
             steppers[method, engine], stream = stepper, itertools.cycle(batches)
@@ -95,12 +110,12 @@ class Bench:
 
         plain = (BASE, "fast")
         picked = [plain, *(pick for pick in self.picks if pick[0] != BASE)]
-        cases, rows = self._run(Subject(model=name, layers="+".join(layers), batch_size=batch_size), picked, set_up)
+        cases, rows = self._run({**_subject(plan, layers), "batch_size": batch_size}, picked, set_up)
         for pick, row in zip(cases, rows, strict=True):
             row["relative_time"], row["relative_low"], row["relative_high"] = ratio(cases[pick], cases[plain])
             row["eager"] = steppers[pick].eager_reason if pick in steppers else None
             self.routes |= steppers[pick].routes if pick in steppers else {}
-        self._keep(rows, f"{name} {_SAMPLED_LAYER}", _seeded_model(name).get_parameter(f"{_SAMPLED_LAYER}.weight"))
+        self._keep(rows, lambda: _sample(plan.name, _seeded_model(plan), layers))
 
     def _time_penalties(
         self, subject: Subject, make: Callable[[str, str], Callable[[], Tensor]], weights: list[Tensor]
@@ -132,10 +147,11 @@ class Bench:
         interleave([*cases.values(), yardstick], self.device, self.budget)
         return cases, [_row(subject, pick, case, yardstick) for pick, case in cases.items()]
 
-    def _keep(self, rows: list[Timed], label: str, weight: Tensor) -> None:
+    def _keep(self, rows: list[Timed], sample: Callable[[], tuple[str, Tensor]]) -> None:
         self.rows += rows
         self.routes |= backend_on(self.device).routes
         if {"ph0", "mst"} <= {row["method"] for row in rows if not row["failure"]}:
+            label, weight = sample()
             self.samples[label] = weight.detach().to(self.device)
 
 
@@ -155,6 +171,26 @@ def _row(subject: Subject, pick: Pick, case: Case, yardstick: Case) -> Timed:
     }
 
 
-def _seeded_model(name: str) -> torch.nn.Module:
+def _subject(plan: Blueprint, layers: Sequence[str]) -> Subject:
+    subject = Subject(model=plan.name, layers="+".join(layers))
+    if plan.size != Blueprint(plan.name).size:
+        subject["image_size"] = plan.size[0]
+    return subject
+
+
+def _sample(name: str, model: torch.nn.Module, layers: Sequence[str]) -> tuple[str, Tensor]:
+    if is_resnet(name):
+        return f"{name} {_SAMPLED_LAYER}", model.get_parameter(f"{_SAMPLED_LAYER}.weight")
+    covered = select(model, layers)[0]
+    layer = covered[len(covered) // 2]
+    return f"{name} {layer.name}", layer.module.weight
+
+
+def _random_images(count: int, size: int) -> Split:
+    images, labels = random_images(count)
+    return Split(np.resize(images, (count, size, size, 3)), labels)
+
+
+def _seeded_model(plan: Blueprint) -> torch.nn.Module:
     torch.manual_seed(0)
-    return models.build(name, channels=3, classes=100)
+    return catalogue.build(plan)

@@ -1,39 +1,33 @@
-"""Each penalty's own scale: the coefficient at which its gradient is a set share of the loss's."""
+"""The `auto` coefficient of a run, from its first steps."""
 
-import dataclasses
-import math
+import itertools
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
-
 from kernbench.regularizers.api import Regularizer
-from kernbench.runs.job import Job
+from kernbench.regularizers.balance import PATIENCE, balanced
+from kernbench.runs.schedule import rate_share
 from kernbench.runs.settings import Settings
-from kernbench.training import run
-from kernbench.training.step import network_loss
-
-SHARE = 0.1
-_MOST_IMAGES = 256
+from kernbench.training.rehearsal import undone
+from kernbench.training.step import Batch, Rates, Step
 
 
-def balanced_coefficients(plain: Job, methods: Sequence[Settings]) -> list[float | None]:
-    """On the plain job's first weights and one training batch. None where there is no gradient to go by.
+def balanced_coefficients(
+    step: Step, settings: Settings, batches: Sequence[Batch], regularizers: Sequence[Regularizer], strength: float
+) -> list[float | None]:
+    """Takes plain steps until the loss reaches each regularizer's layers, and undoes them.
 
-    It is measured on the CPU, so that every machine plans the same trials.
+    None where there is still no gradient to go by. A longer warm-up is hurried through in these steps.
     """
-    on_cpu = dataclasses.replace(plain, settings=dataclasses.replace(plain.settings, precision="fp32"))
-    stepper, images, _ = run.set_up(on_cpu, torch.device("cpu"))
-    model, size = stepper.step.model, min(plain.settings.batch_size, _MOST_IMAGES)
-    network_loss(images, model, "fp32", images.epoch(size, torch.Generator().manual_seed(0))[0]).backward()
-    found: list[float | None] = []
-    for settings in methods:
-        regularizer = Regularizer(model, settings.method, layers=settings.layers, **settings.options)
-        weights = [layer.module.weight for layer in regularizer.layers]
-        ours, theirs = _norm(torch.autograd.grad(regularizer(), weights)), _norm([weight.grad for weight in weights])
-        found.append(SHARE * theirs / ours if 0 < ours < math.inf and 0 < theirs < math.inf else None)
+    found: list[float | None] = [None] * len(regularizers)
+    warmup = min(settings.lr_warmup * settings.epochs * len(batches), PATIENCE)
+    with undone(step):
+        for taken, batch in enumerate(itertools.islice(itertools.cycle(batches), PATIENCE)):
+            step.set_rates(Rates(settings.lr[0] * rate_share(taken, warmup), settings.weight_decay[0], 0))
+            step.loss(batch).backward()
+            for place, regularizer in enumerate(regularizers):
+                if found[place] is None:
+                    found[place] = balanced(regularizer, step.model.parameters(), strength, taken + 1 < PATIENCE)
+            if None not in found:
+                break
+            step.update()
     return found
-
-
-def _norm(gradients: Sequence[Tensor | None]) -> float:
-    return math.hypot(*(float(gradient.norm()) for gradient in gradients if gradient is not None))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from kernbench.runs import store
@@ -19,7 +20,10 @@ log = logging.getLogger(__name__)
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], record: Record | None = None) -> None:
-    plain = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    # Copies, as safetensors refuses weights that are tied.
+    plain = {
+        name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, tensor in tensors.items()
+    }
     text = json.dumps(record.as_json()) if record else ""
     metadata = {"record": text, "crc32": _checksum(plain, text)} if record else None
     store.write(path, safetensors.torch.save(plain, metadata))

@@ -29,7 +29,7 @@ def change(step: Step, action: Callable[[], None]) -> dict[str, Tensor]:
     """What the action would add to the loss, the penalty, and each part of the state."""
     with undone(step) as before:
         action()
-        changes = {name: (tensor - before[name]).flatten().float() for name, tensor in step.state().items()}
+        changes = {name: (tensor.float() - before[name].float()).flatten() for name, tensor in step.state().items()}
     loss, penalty = changes.pop("totals")
     weights = {f"model.{name}" for name, _ in step.model.named_parameters()}
     parts: dict[str, list[Tensor]] = {}

@@ -1,79 +1,33 @@
 """One run, from its settings or its checkpoint to its stored result."""
 
-import functools
-import hashlib
 import logging
 import math
 import random
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
-from kernbench.data import datasets
-from kernbench.data.augment import DeviceImages, channel_statistics
-from kernbench.data.images import Dataset
-from kernbench.errors import RunError
+from kernbench.errors import InputError, RunError
 from kernbench.geometry.redundancy import summarise
-from kernbench.hardware import memory, runtime
+from kernbench.hardware import runtime
 from kernbench.hardware.streams import synchronize
+from kernbench.regularizers.balance import PATIENCE
 from kernbench.regularizers.layers import select
-from kernbench.regularizers.methods import plugins
-from kernbench.regularizers.methods.registry import find
-from kernbench.regularizers.treatment import Choice
 from kernbench.runs import store
 from kernbench.runs.job import Job
+from kernbench.runs.names import usual_layers
 from kernbench.runs.record import Epoch, Record
-from kernbench.runs.schedule import value_at
+from kernbench.runs.schedule import rate_share, value_at
 from kernbench.runs.settings import Settings
-from kernbench.training import checkpoint, evaluation, models, optimizers
+from kernbench.training import checkpoint, evaluation
+from kernbench.training.balance import balanced_coefficients
 from kernbench.training.pacing import Pacer
-from kernbench.training.step import Rates, Step
-from kernbench.training.stepper import Stepper
+from kernbench.training.preparation import Prepared, derive, set_up
+from kernbench.training.step import Batch, Rates, Step
 
 log = logging.getLogger(__name__)
-
-
-def derive(seed: int, *purpose: object) -> int:
-    """An independent seed for each purpose and epoch. So no generator has state to carry between epochs."""
-    return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:4])
-
-
-class Prepared(NamedTuple):
-    """A run's untrained step, and its images."""
-
-    stepper: Stepper
-    train: DeviceImages
-    test: DeviceImages
-
-
-def _data(job: Job) -> Dataset:
-    return datasets.load(job.dataset, job.data_dir, layout=job.layout)
-
-
-def set_up(job: Job, device: torch.device) -> Prepared:
-    settings = job.settings
-    runtime.prepare(device, settings.precision)
-    for path in job.plugins:
-        plugins.load_file(path)
-    whole = _data(job)
-    if (whole.digest, find(settings.method).plugin) != (settings.data, settings.plugin):
-        raise RunError("its data or plug-in changed after the run was planned. Run the command again.")
-    data = whole.held_out(settings.validation)
-    statistics = channel_statistics(data.train.images)
-    images = DeviceImages(data.train, statistics, device, settings.augment)
-    make_model = functools.partial(models.build, settings.model, data.train.images.shape[3], data.classes)
-    memory.require_model(make_model, 3, device, settings.model)
-    choice = Choice(settings.method, settings.engine, settings.layers, settings.options)
-    torch.manual_seed(derive(settings.seed, "weights"))
-    step = Step(images, make_model, optimizers.sgd(settings.momentum), choice, settings.precision)
-    return Prepared(Stepper(step, compile_network=job.compiled), images, DeviceImages(data.test, statistics, device))
-
-
-def rates_at(settings: Settings, epoch: int) -> Rates:
-    return Rates(*(value_at(getattr(settings, name), epoch) for name in Rates._fields))
 
 
 def train(job: Job, device_name: str, advance: Callable[[float], None]) -> None:
@@ -86,12 +40,15 @@ def train(job: Job, device_name: str, advance: Callable[[float], None]) -> None:
         record = saved[1]
         log.info("%s: resuming after epoch %d", job, len(record.epochs))
     record.state, record.paces = "running", record.paces or []
-    record.leaked = _data(job).held_out(settings.validation).leaked
+    record.leaked, record.inputs = run.leaked, run.inputs
     store.save(folder, record)
+    if settings.strength and record.auto_coefficient is None:
+        record.auto_coefficient = _auto_coefficient(run, settings)
+        log.info("%s: the coefficient is %g", job, record.auto_coefficient, extra={"progress": True})
 
     checkpoints, pacer = checkpoint.Checkpoints(folder), Pacer(run.stepper, settings, record.paces)
     for epoch in range(len(record.epochs), settings.epochs):
-        metrics = _epoch(run, pacer, settings, epoch, advance)
+        metrics = _epoch(run, pacer, record, advance)
         record.epochs.append(metrics)
         environment = runtime.environment(device, settings.precision)
         environment["routes"] = run.stepper.routes
@@ -108,32 +65,67 @@ def train(job: Job, device_name: str, advance: Callable[[float], None]) -> None:
             checkpoints.after_epoch(step.state(), record)
     else:
         record.state = "finished"
-        record.geometry = summarise([layer.module.weight for layer in select(step.model, "conv")[0]])
+        record.geometry = _geometry(step.model, settings.model)
         checkpoint.write_tensors(folder / store.WEIGHTS, step.model.state_dict())
     store.save(folder, record)
     (folder / store.CHECKPOINT).unlink(missing_ok=True)
 
 
-def _epoch(run: Prepared, pacer: Pacer, settings: Settings, epoch: int, advance: Callable[[float], None]) -> Epoch:
+def _auto_coefficient(run: Prepared, settings: Settings) -> float:
+    """In three digits, so that a suite which writes the table's number repeats the run."""
+    step = run.stepper.step
+    assert step.regularizer
+    _seed_global(settings, 0)
+    (found,) = balanced_coefficients(step, settings, _batches(run, settings, 0), [step.regularizer], settings.strength)
+    if found is None:
+        raise RunError(
+            f"`coefficient: auto` has nothing to go by: for {PATIENCE} steps, the gradient of {settings.method} or of "
+            "the loss on the covered layers was zero or not finite. Give a number, other layers or a lower rate."
+        )
+    return float(f"{found:.3g}")
+
+
+def _batches(run: Prepared, settings: Settings, epoch: int) -> Sequence[Batch]:
+    return run.train.epoch(settings.batch_size, torch.Generator().manual_seed(derive(settings.seed, "data", epoch)))
+
+
+def _seed_global(settings: Settings, epoch: int) -> None:
+    """For dropout, drop-path and plug-ins. Nothing else draws from these, so all methods drop the same units."""
+    for seed in (torch.manual_seed, np.random.seed, random.seed):
+        seed(derive(settings.seed, "plug-in", epoch))
+
+
+def _rate_shares(settings: Settings, epoch: int, steps: int) -> list[float]:
+    """Of the schedule's rate, for each of the epoch's steps."""
+    total = settings.epochs * steps
+    decay_until = total if settings.lr_decay == "cosine" else None
+    return [rate_share(epoch * steps + taken, settings.lr_warmup * total, decay_until) for taken in range(steps)]
+
+
+def _epoch(run: Prepared, pacer: Pacer, record: Record, advance: Callable[[float], None]) -> Epoch:
     """The time covers shuffling, augmentation and every step, but not preparing, pacing or evaluation."""
-    stepper, step, rates = run.stepper, run.stepper.step, rates_at(settings, epoch)
+    stepper, step, settings, epoch = run.stepper, run.stepper.step, record.settings, len(record.epochs)
+    rates = Rates(*(value_at(getattr(settings, name), epoch) for name in Rates._fields))
+    if record.auto_coefficient:
+        rates = rates._replace(coefficient=rates.coefficient * record.auto_coefficient)
     start = time.perf_counter()
-    order = torch.Generator().manual_seed(derive(settings.seed, "data", epoch))
-    batches = run.train.epoch(settings.batch_size, order)
+    batches = _batches(run, settings, epoch)
     seconds = time.perf_counter() - start
 
     stepper.prepare(rates, batches)
     pacer.before_epoch(epoch, batches)
     if step.regularizer:
         step.regularizer.generator.manual_seed(derive(settings.seed, "penalty", epoch))
-    for seed_global in (torch.manual_seed, np.random.seed, random.seed):  # only a plug-in draws from these
-        seed_global(derive(settings.seed, "plug-in", epoch))
+    _seed_global(settings, epoch)
+    shares = _rate_shares(settings, epoch, len(batches))
     step.totals.zero_()
 
     synchronize(step.device)
     start = time.perf_counter()
     try:
-        for done, batch in enumerate(batches, 1):
+        for done, (batch, share) in enumerate(zip(batches, shares, strict=True), 1):
+            if step.rates.lr != rates.lr * share:
+                step.set_rates(rates._replace(lr=rates.lr * share))
             stepper(batch)
             advance(epoch + done / len(batches))
     except (RuntimeError, ValueError):
@@ -145,7 +137,7 @@ def _epoch(run: Prepared, pacer: Pacer, settings: Settings, epoch: int, advance:
     top1, top5 = evaluation.accuracy(step, run.test, settings.batch_size)
     return Epoch(
         epoch=epoch + 1,
-        lr=rates.lr,
+        lr=rates.lr * shares[-1],
         weight_decay=rates.weight_decay,
         coefficient=rates.coefficient,
         loss=loss,
@@ -154,6 +146,14 @@ def _epoch(run: Prepared, pacer: Pacer, settings: Settings, epoch: int, advance:
         top1=top1,
         top5=top5,
     )
+
+
+def _geometry(model: torch.nn.Module, name: str) -> dict[str, float | None] | None:
+    try:
+        covered = select(model, usual_layers(name))[0]
+    except InputError:  # a plug-in's model may have no such layer
+        return None
+    return summarise([layer.module.weight for layer in covered])
 
 
 def _finite(step: Step) -> bool:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from kernbench.hardware.streams import Fork
+from kernbench.models.specimen import contiguous_inputs
 from kernbench.regularizers.api import Regularizer
 from kernbench.regularizers.treatment import Choice, Treatment
 from kernbench.training import optimizers
@@ -33,12 +34,12 @@ def logits(model: nn.Module, precision: str, x: Tensor) -> Tensor:
         return model(x).float()
 
 
-def network_loss(source: Source, model: nn.Module, precision: str, batch: Batch) -> Tensor:
+def network_loss(source: Source, model: nn.Module, precision: str, batch: Batch, smoothing: float = 0.0) -> Tensor:
     x, y = source.take(batch)
-    return nn.functional.cross_entropy(logits(model, precision, x), y)
+    return nn.functional.cross_entropy(logits(model, precision, x), y, label_smoothing=smoothing)
 
 
-Loss = Callable[[Source, nn.Module, str, Batch], Tensor]
+Loss = Callable[[Source, nn.Module, str, Batch, float], Tensor]
 
 
 class Step:
@@ -56,15 +57,21 @@ class Step:
         make_optimizer: optimizers.MakeOptimizer,
         choice: Choice,
         precision: str,
+        label_smoothing: float = 0.0,
+        channels_last: bool = True,
     ) -> None:
         self.source, self.device, self.precision = source, source.device, precision
+        self.label_smoothing = label_smoothing
         self.model = make_model()
         self.treatment = Treatment(self.model, choice)
         self.regularizer = self.treatment.regularizer
-        self.model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model.to(self.device)
+        if channels_last:
+            self.model.to(memory_format=torch.channels_last)
+        else:
+            self.model.register_forward_pre_hook(contiguous_inputs)
         self.compiled: dict[int, Loss] = {}
-        covered = nn.ModuleList(layer.module for layer in self.regularizer.layers) if self.regularizer else nn.Module()
-        self._penalised = [parameter for parameter in covered.parameters() if parameter.requires_grad]
+        self._penalised = self.regularizer.parameters() if self.regularizer else []
         self.totals = torch.zeros(2, device=self.device)
         self.lr, self.coefficient = (torch.zeros((), device=self.device) for _ in range(2))
         self.optimizer = make_optimizer(self.model)
@@ -76,7 +83,7 @@ class Step:
         self.lr.fill_(rates.lr)
         self.coefficient.fill_(rates.coefficient)
         for group in self.optimizer.param_groups:
-            group.update(lr=self.lr, weight_decay=rates.weight_decay)
+            group.update(lr=self.lr, weight_decay=rates.weight_decay if group.get(optimizers.DECAYED, True) else 0)
 
     @property
     def active(self) -> Regularizer | None:
@@ -101,12 +108,20 @@ class Step:
                     penalty = regularizer(noise)
                     pushes = torch.autograd.grad(penalty, self._penalised, self.coefficient, allow_unused=True)
                     penalty = penalty.detach()  # or the network's gradients would accumulate on this stream
-            loss = self.compiled.get(size, network_loss)(self.source, self.model, self.precision, batch)
+            loss = self.loss(batch)
             self.totals[0].add_(loss.detach(), alpha=size)
             loss.backward()
         if regularizer:
             self.totals[1].add_(penalty, alpha=size)
             _add_gradients(self._penalised, pushes)
+        self.update()
+
+    def loss(self, batch: Batch) -> Tensor:
+        network = self.compiled.get(len(batch[0]), network_loss)
+        return network(self.source, self.model, self.precision, batch, self.label_smoothing)
+
+    def update(self) -> None:
+        """By the gradients that the parameters have."""
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.treatment.after_step()

@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 
 from kernbench.geometry.checkpoints.weights import read_layers
-from kernbench.training.models import build
+from kernbench.models.resnets import build
 from tests.helpers import weight
 
 RUNS = Path(__file__).parents[1] / "fixtures" / "format-1" / "runs"

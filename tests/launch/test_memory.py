@@ -24,7 +24,7 @@ def test_a_run_gets_no_more_than_is_free(cli, tiny, monkeypatch):
 @pytest.mark.parametrize("command", ["train tiny.yaml --estimate", "time --model resnet8 --penalty-only"])
 def test_running_out_anywhere_is_one_message(cli, tiny, monkeypatch, command):
     monkeypatch.setattr(
-        "kernbench.training.models.build", lambda *arguments, **named: torch.empty(1 << 58, device="cpu")
+        "kernbench.models.catalogue.build", lambda *arguments, **named: torch.empty(1 << 58, device="cpu")
     )
     assert "out of memory" in cli(command, status=1).err
 

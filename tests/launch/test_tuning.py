@@ -8,11 +8,13 @@ import torch
 
 import kernbench
 from kernbench.launch import grid, runner
+from kernbench.launch.tuning.scales import own_scales
 from kernbench.launch.tuning.search import Outcome, Search, opening_count, spanning
 from kernbench.runs import store
 from kernbench.runs.record import Record
 from kernbench.suite.expansion import load
-from kernbench.training import balance, evaluation, run
+from kernbench.training import evaluation
+from kernbench.training.preparation import set_up
 from tests.helpers import record
 
 
@@ -63,7 +65,7 @@ def planted(monkeypatch):
         store.save(job.folder, done)
 
     monkeypatch.setattr(runner, "train", train)
-    monkeypatch.setattr("kernbench.launch.tuning.rounds.balanced_coefficients", lambda job, each: [2e-5] * len(each))
+    monkeypatch.setattr("kernbench.launch.tuning.rounds.own_scales", lambda job, each: [2e-5] * len(each))
     return trained
 
 
@@ -134,13 +136,14 @@ def test_for_real_without_the_test_set_and_the_printed_command_runs(cli, tiny, m
     assert sizes == {12}  # a quarter of the 48 training images; the test set has 16
     assert [(row["best"], row["diverged"]) for row in result.rows] == [(True, 0), (False, 1)]
     words = shlex.split(json.loads(result.out)["notes"][-1].partition("kernbench ")[2])
-    assert cli("", *words, "--format", "json").rows[0]["coefficient"] == result.rows[0]["value"]
+    assert cli("", *words, "--format", "json").rows[0]["strength"] == result.rows[0]["value"]
 
 
 def test_a_method_s_own_scale_follows_its_size(cli, tiny):
     for name, size in (("one", 1), ("huge", 1e6)):
         kernbench.register(name)(lambda weight, size=size: size * weight.square().sum())
     kernbench.register("flat")(lambda weight: 0 * weight.sum())
+    tiny.write_text(tiny.read_text() + "coefficient: 1e-3\n")
     rows = cli("tune tiny.yaml --set methods=[one,huge,flat] --keep-recipe --trials 5 --dry-run --format json").rows
     middle = [sorted(float(row["variant"][12:]) for row in rows if row["method"] == m)[2] for m in ("one", "huge")]
     assert middle[0] == pytest.approx(1e6 * middle[1], rel=0.01)
@@ -149,8 +152,8 @@ def test_a_method_s_own_scale_follows_its_size(cli, tiny):
 
 def test_the_own_scale_gives_a_tenth_of_the_loss_s_gradient(tiny, tmp_path):
     plain, eadk = grid.plan(load(str(tiny)), tmp_path, tmp_path, [], ["fp32"], download=False)
-    (coefficient,) = balance.balanced_coefficients(plain, [eadk.settings])
-    stepper, images, _ = run.set_up(eadk, torch.device("cpu"))
+    (coefficient,) = own_scales(plain, [eadk.settings])
+    stepper, images, *_ = set_up(eadk, torch.device("cpu"))
     x, y = images.take(images.epoch(20, torch.Generator().manual_seed(0))[0])
     step = stepper.step
     weights = [layer.module.weight for layer in step.regularizer.layers]

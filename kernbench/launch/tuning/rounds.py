@@ -13,12 +13,12 @@ from kernbench.analysis.statistics import deviation, mean
 from kernbench.errors import RunError
 from kernbench.launch.grid import NOT_DOWNLOADED
 from kernbench.launch.tuning import subjects
+from kernbench.launch.tuning.scales import own_scales
 from kernbench.launch.tuning.search import Outcome, Search, Trial, around_one, opening_count, rounded, spanning
 from kernbench.launch.variants import method_of
 from kernbench.runs import store
 from kernbench.runs.job import Job
 from kernbench.suite.expansion import Suite, Variant
-from kernbench.training.balance import balanced_coefficients
 
 _STEPS = {"lr": math.sqrt(10), "weight_decay": 10}
 
@@ -63,7 +63,11 @@ class Tuning:
             plain = subject.at(subject.search.best)
         rows = {variant.label: subjects.with_recipe(variant, plain) for variant in self.tuned}
         penalised = [variant for variant in rows.values() if method_of(self.suite, variant).penalty]
-        methods = [_Subject(each, "coefficient", Search(spanning(*span, count))) for each in self._centred(penalised)]
+        centred = {each.label: each for each in self._centred([v for v in penalised if not v.settings["strength"]])}
+        methods = []
+        for each in penalised:
+            setting = "coefficient" if each.label in centred else "strength"
+            methods.append(_Subject(centred.get(each.label, each), setting, Search(spanning(*span, count))))
         yield from self._search(methods)
         self.lost = [subject.variant.label for subject in methods if subject.search.best is None]
         rows |= {subject.variant.label: subject.at(subject.search.best) for subject in methods if subject.search.best}
@@ -100,9 +104,11 @@ class Tuning:
         """With each coefficient's peak at the penalty's own scale, over the datasets and models."""
         if not variants:
             return
-        methods = [job.settings for job in self._plan(variants)[: len(variants)]]
-        cells = [job for job in self._plan([self.plain]) if job.settings.seed == self.suite.seeds[0]]
-        found = [balanced_coefficients(job, methods) for job in cells if NOT_DOWNLOADED not in job.settings.data]
+        jobs, found = self._plan(variants), []
+        for plain in self._plan([self.plain]):
+            if plain.settings.seed == self.suite.seeds[0] and NOT_DOWNLOADED not in plain.settings.data:
+                alike = [job.settings for job in jobs if job.settings.model == plain.settings.model]
+                found.append(own_scales(plain, alike[: len(variants)]))
         for place, variant in enumerate(variants):
             if subjects.peak(variant, "coefficient") == 0:
                 variant = subjects.with_schedule(variant, "coefficient", {Fraction(0): 1.0})
@@ -114,9 +120,7 @@ class Tuning:
         """Trials keep their row's label, so `compare` pairs each method with the plain run of its own recipe."""
         held_out = []
         for variant in variants:
-            written = {"coefficient"} if method_of(self.suite, variant).penalty else set()
-            settings = variant.settings | {"validation": self.validation}
-            held_out.append(dataclasses.replace(variant, settings=settings, written=variant.written | written))
+            held_out.append(dataclasses.replace(variant, settings=variant.settings | {"validation": self.validation}))
         jobs = self._plan_suite(dataclasses.replace(self.suite, variants=held_out, overriding=frozenset()))
         places = {variant.label: place for place, variant in enumerate(self.suite.variants, 1)} | {self.plain.label: 0}
         return [dataclasses.replace(job, order=places[job.label]) for job in jobs]

@@ -10,10 +10,11 @@ from kernbench.launch.tuning.search import rounded
 from kernbench.launch.variants import method_of
 from kernbench.regularizers.names import BASE
 from kernbench.runs.schedule import Shares, rescaled
-from kernbench.runs.settings import WRITTEN, short
+from kernbench.runs.settings import RATE_SHAPE, SCHEDULES, WRITTEN, short
 from kernbench.suite.expansion import Suite, Variant
 
 SHARED = ("lr", "weight_decay")  # in the order in which they are tuned
+OWN = ("coefficient", "strength")  # a penalty is searched by the second if its coefficient is auto
 log = logging.getLogger(__name__)
 
 
@@ -23,18 +24,20 @@ def with_schedule(variant: Variant, name: str, shares: Shares) -> Variant:
 
 
 def peak(variant: Variant, name: str) -> float:
-    return max(variant.shares[name].values())
+    return max(variant.shares[name].values()) if name in SCHEDULES else variant.settings[name]
 
 
 def scaled(variant: Variant, name: str, scale: float) -> Variant:
-    """The schedule keeps its shape."""
+    """A schedule keeps its shape."""
+    if name not in SCHEDULES:
+        return dataclasses.replace(variant, settings=variant.settings | {name: rounded(peak(variant, name) * scale, 6)})
     return with_schedule(variant, name, {at: rounded(level * scale, 6) for at, level in variant.shares[name].items()})
 
 
 def with_recipe(variant: Variant, plain: Variant) -> Variant:
     for name in SHARED:
         variant = with_schedule(variant, name, plain.shares[name])
-    return variant
+    return dataclasses.replace(variant, settings=variant.settings | {name: plain.settings[name] for name in RATE_SHAPE})
 
 
 def plain_variant(suite: Suite) -> Variant:
@@ -49,7 +52,7 @@ def check_tunable(suite: Suite, plain: Variant) -> None:
     fixed = [name for name, key in WRITTEN.items() if name in RECIPE or key.divides]
     for variant in suite.variants:
         where = suite.where("methods", variant.entry)
-        for name in (*SHARED, "coefficient"):
+        for name in (*SHARED, *OWN):
             if f" {name}=" in variant.label.removeprefix(variant.entry):
                 raise InputError(f"{where}: it sweeps {name}, which tune searches itself. Remove that sweep.")
         for name in fixed:
@@ -66,7 +69,9 @@ def distinct_rows(suite: Suite, plain: Variant) -> Sequence[Variant]:
     kept: dict[str, Variant] = {}
     for variant in sorted(suite.variants, key=lambda each: each is not plain):
         own = [name for name in SHARED if variant.shares[name] != plain.shares[name]]
-        settings = [value for name, value in variant.settings.items() if name not in (*SHARED, "coefficient")]
+        if "lr" not in own and any(variant.settings[name] != plain.settings[name] for name in RATE_SHAPE):
+            own.insert(0, "lr")
+        settings = [value for name, value in variant.settings.items() if name not in (*SHARED, *RATE_SHAPE, *OWN)]
         twin = kept.setdefault(
             repr([variant.method, method_of(suite, variant).resolve(variant.options), settings]), variant
         )

@@ -10,11 +10,14 @@ from typing import Any
 import yaml
 
 from kernbench.launch.variants import idle_settings, method_of
+from kernbench.regularizers.names import AUTO
 from kernbench.runs import store
-from kernbench.runs.names import DATASETS
+from kernbench.runs.names import DATASETS, PUBLISHED
 from kernbench.runs.schedule import Shares
-from kernbench.runs.settings import WRITTEN
+from kernbench.runs.settings import DEFAULTS, RATE_SHAPE, WRITTEN
 from kernbench.suite.expansion import Suite, Variant
+
+_MOST_PARTS = 10**8
 
 
 def write_suite(suite: Suite, variants: Sequence[Variant], folder: Path) -> Path:
@@ -30,27 +33,45 @@ def write_suite(suite: Suite, variants: Sequence[Variant], folder: Path) -> Path
 def _text(suite: Suite, variants: Sequence[Variant], folder: Path) -> str:
     methods = {}
     for variant in variants:
-        settings = variant.settings | {name: _written(shares) for name, shares in variant.shares.items()}
         unused = idle_settings(method_of(suite, variant))
-        own = {key: value for key, value in settings.items() if key not in unused}
+        own = {key: value for key, value in _as_written(variant).items() if key not in unused}
         methods[variant.label] = {"method": variant.method} | own | variant.options
     first = next(iter(methods.values()))
     shared = {name: first[name] for name, key in WRITTEN.items() if key.owner == "run"}
+    needless = {name for name in shared if all(entry[name] == DEFAULTS.get(name) for entry in methods.values())}
     document = {
         "name": f"{suite.name}-tuned",
-        "dataset": [
-            d if d in DATASETS else os.path.join(".", os.path.relpath(d, folder.resolve())) for d in suite.datasets
-        ],
+        "dataset": [name if name in DATASETS else _relative(name, folder) for name in suite.datasets],
         **({"layout": list(suite.layout)} if suite.layout else {}),
         "model": suite.models,
+        **({"pretrained": weights == PUBLISHED or _relative(weights, folder)} if (weights := suite.pretrained) else {}),
         "seeds": suite.seeds,
-        **shared,
+        **{name: value for name, value in shared.items() if name not in needless},
         "methods": {
             label: {key: value for key, value in entry.items() if key not in shared or shared[key] != value}
             for label, entry in methods.items()
         },
     }
     return yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True)
+
+
+def _relative(path: str, folder: Path) -> str:
+    return os.path.join(".", os.path.relpath(path, folder.resolve()))
+
+
+def _as_written(variant: Variant) -> dict[str, Any]:
+    settings = variant.settings | {name: _written(shares) for name, shares in variant.shares.items()}
+    warmup, decay = (settings.pop(name) for name in RATE_SHAPE)
+    if warmup or decay != DEFAULTS["lr_decay"]:
+        share = Fraction(warmup).limit_denominator(_MOST_PARTS)
+        settings["lr"] = {"peak": settings["lr"], "warmup": _share(share), "decay": decay}
+    if settings["strength"]:
+        settings["coefficient"] = AUTO
+    else:
+        del settings["strength"]
+    if "layers" not in variant.given:  # each model has its own default
+        del settings["layers"]
+    return settings
 
 
 def _written(shares: Shares) -> Any:

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from kernbench import Regularizer
-from kernbench.training.models import build
+from kernbench.models.resnets import build
 
 COUNTS = {"resnet18": 11_220_132, "resnet34": 21_328_292, "resnet50": 23_705_252, "resnet101": 42_697_380}
-COUNTS |= {"wrn-28-10": 36_536_884, "resnet8": 83_892, "resnet20": 278_324}
+COUNTS |= {"wrn-28-10": 36_536_884, "resnet8": 83_892, "resnet20": 278_324, "resnet56": 861_620}
 
 
 @pytest.mark.parametrize("name", COUNTS)

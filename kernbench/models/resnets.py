@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock, Bottleneck, conv1x1, conv3x3
 
-_RESNETS = {  # block, blocks in each stage, first width
-    "resnet8": (BasicBlock, (1, 1, 1), 16),
-    "resnet20": (BasicBlock, (3, 3, 3), 16),
+_FOUR_STAGES = {  # block, blocks in each stage, first width
     "resnet18": (BasicBlock, (2, 2, 2, 2), 64),
     "resnet34": (BasicBlock, (3, 4, 6, 3), 64),
     "resnet50": (Bottleneck, (3, 4, 6, 3), 64),
@@ -18,8 +16,9 @@ _RESNETS = {  # block, blocks in each stage, first width
 
 def build(name: str, channels: int, classes: int) -> nn.Module:
     """`name` is as `names.model_name` spells it. Weights get torch's default initialisation."""
-    if name in _RESNETS:
-        kind, depths, width = _RESNETS[name]
+    if name.startswith("resnet"):
+        blocks = (int(name.removeprefix("resnet")) - 2) // 6
+        kind, depths, width = _FOUR_STAGES.get(name, (BasicBlock, (blocks,) * 3, 16))
 
         def block(inputs: int, outputs: int, stride: int) -> nn.Module:
             changes = stride > 1 or inputs != outputs

@@ -1,0 +1,90 @@
+"""From a job to its untrained step and its images."""
+
+import hashlib
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from kernbench.data import datasets
+from kernbench.data.augment import DeviceImages, channel_statistics
+from kernbench.data.images import Dataset, Split
+from kernbench.errors import RunError
+from kernbench.hardware import memory, runtime
+from kernbench.models import catalogue, pretrained
+from kernbench.models.blueprint import Blueprint
+from kernbench.models.specimen import specimen
+from kernbench.models.stored import inputs_of
+from kernbench.regularizers.methods import plugins
+from kernbench.regularizers.methods.registry import find
+from kernbench.regularizers.treatment import Choice
+from kernbench.runs.job import Job
+from kernbench.runs.record import Inputs
+from kernbench.training import draws, optimizers
+from kernbench.training.step import Step
+from kernbench.training.stepper import Stepper
+
+
+class Prepared(NamedTuple):
+    stepper: Stepper
+    train: DeviceImages
+    test: DeviceImages
+    inputs: Inputs
+    leaked: int
+
+
+def derive(seed: int, *purpose: object) -> int:
+    """An independent seed for each purpose and epoch. So no generator has state to carry between epochs."""
+    return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:4])
+
+
+def set_up(job: Job, device: torch.device) -> Prepared:
+    settings = job.settings
+    runtime.prepare(device, settings.precision)
+    for path in job.plugins:
+        plugins.load_file(path)
+    data = _data(job)
+    plan = Blueprint.for_images(settings.model, data.train.images.shape, data.classes)
+    _require_unchanged("plug-in", find(settings.method).plugin, settings.plugin)
+    _require_unchanged("plug-in", catalogue.source_of(settings.model), settings.model_source)
+    tried = specimen(plan)
+    memory.require_model(lambda: tried.model, 3, device, settings.model)
+    start = pretrained.load(plan, job.pretrained) if job.pretrained else None
+    _require_unchanged("pretrained weights", start and start.digest, settings.pretrained)
+
+    def make_model() -> nn.Module:
+        model = catalogue.build(plan)
+        if start:
+            model.load_state_dict(start.state, strict=False)
+        return model
+
+    mean, deviation = (start and start.statistics) or channel_statistics(data.train.images)
+    statistics = mean.expand(plan.channels), deviation.expand(plan.channels)
+    train = DeviceImages(_with_channels(data.train, plan.channels), statistics, device, settings.augment)
+    test = DeviceImages(_with_channels(data.test, plan.channels), statistics, device)
+    choice = Choice(settings.method, settings.engine, settings.layers, settings.options)
+    make_optimizer = optimizers.named(settings.optimizer, settings.momentum)
+    torch.manual_seed(derive(settings.seed, "weights"))
+    step = Step(
+        train, make_model, make_optimizer, choice, settings.precision, settings.label_smoothing, tried.channels_last
+    )
+    if step.regularizer and settings.plugin and tried.random:
+        draws.keep_apart(step.regularizer, device)
+    inputs = inputs_of(plan, data.class_names, statistics)
+    return Prepared(Stepper(step, compile_network=job.compiled), train, test, inputs, data.leaked)
+
+
+def _data(job: Job) -> Dataset:
+    whole = datasets.load(job.dataset, job.data_dir, layout=job.layout)
+    _require_unchanged("data", whole.digest, job.settings.data)
+    return whole.held_out(job.settings.validation)
+
+
+def _with_channels(split: Split, channels: int) -> Split:
+    """Repeats a single channel without copying it."""
+    return Split(torch.from_numpy(split.images).expand(-1, -1, -1, channels).numpy(), split.labels)
+
+
+def _require_unchanged(what: str, now: str | None, planned: str | None) -> None:
+    if now != planned:
+        raise RunError(f"its {what} changed after the run was planned. Run the command again.")
