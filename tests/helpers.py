@@ -53,11 +53,12 @@ def arrays(train=48, test=16, classes=4, size=8, seed=0):
     return data
 
 
-def small_step(method="base", device="cpu", precision="fp32", optimizer=None, dropout=0, **options):
+def small_step(method="base", device="cpu", precision="fp32", optimizer=None, dropout=0, more_augment=(), **options):
     """A seeded resnet8 on `arrays`, with batches of 20, 20 and 8."""
     data = images.from_arrays(**arrays())
     statistics = augment.channel_statistics(data.train.images)
-    pictures = augment.DeviceImages(data.train, statistics, torch.device(device), ["crop", "flip", "rotate"])
+    names = ["crop", "flip", "rotate", *more_augment]
+    pictures = augment.DeviceImages(data.train, statistics, torch.device(device), names, data.classes)
     torch.manual_seed(0)
     model, choice = resnets.build("resnet8", 3, data.classes), Choice(method, options=options)
     if dropout:

@@ -30,6 +30,9 @@ class Compared(Times, Geometry):
     dataset: str
     model: str
     pretrained: str | None
+    image_size: int | None
+    train_fraction: float
+    label_noise: float
     method: str
     variant: str | None
     coefficient: float | None
@@ -85,6 +88,10 @@ def baseline_label(records: Sequence[Record], wanted: str | None) -> str:
 def compare(groups: Sequence[Group], label: str, asked: bool = False) -> list[Compared]:
     """A row for each group. `asked` says that the baseline was named. The p-values are corrected over all rows."""
     candidates = [found for found in groups if found.label == label]
+    if not asked:  # a sweep of the regime, say, gives each block's plain row a label of its own
+        taken, entry = {found.block for found in candidates}, label.partition(" ")[0]
+        swept = (found for found in groups if found.settings.method == BASE and found.label.startswith(f"{entry} "))
+        candidates += [found for found in swept if found.block not in taken]
     rows = [_row(found, pair(found, candidates, label, asked)) for found in groups]
     for row, corrected in zip(rows, holm([row["p_value"] for row in rows]), strict=True):
         row["p_value"] = corrected
@@ -106,6 +113,9 @@ def _row(found: Group, pairing: Pairing) -> Compared:
         "dataset": found.dataset,
         "model": found.settings.model,
         "pretrained": found.settings.pretrained,
+        "image_size": found.settings.image_size,
+        "train_fraction": found.settings.train_fraction,
+        "label_noise": found.settings.label_noise,
         "method": found.label,
         "variant": found.variant or None,
         "coefficient": _coefficient(found),

@@ -67,7 +67,7 @@ def _follows_recipe(dataset: str, settings: Settings) -> bool:
     differing = {name for name in WRITTEN if getattr(settings, name) != wanted[name]}
     return (
         settings.data.endswith(f":{dataset}")  # the built-in dataset, not a file of that name
-        and not settings.pretrained
+        and not (settings.pretrained or settings.image_size)
         and differing <= _FREE
         and all(value == USUAL_OPTIONS.get(key) for key, value in settings.options.items() if key != "ratio")
     )

@@ -11,6 +11,7 @@ from kernbench.regularizers.names import ENGINES
 from kernbench.report.formats import Format, show
 from kernbench.report.timings import timings_table, verdict
 from kernbench.runs.names import model_name, usual_layers
+from kernbench.runs.settings import MOST_IMAGE_SIZE
 from kernbench.timing import gate
 
 
@@ -29,7 +30,9 @@ def time(
     model: Annotated[str | None, typer.Option(help="Time whole training steps of these models instead.")] = None,
     penalty_only: Annotated[bool, typer.Option("--penalty-only", help="With --model: time only the penalty.")] = False,
     batch_size: Annotated[int, typer.Option(min=2, max=1 << 16, help="With --model: images in a step.")] = 256,
-    image_size: Annotated[int, typer.Option(min=1, max=1024, help="With --model: the images' side in pixels.")] = 32,
+    image_size: Annotated[
+        int, typer.Option(min=1, max=MOST_IMAGE_SIZE, help="With --model: the images' side in pixels.")
+    ] = 32,
     layers: Annotated[
         str | None,
         typer.Option(help="With --model: kinds or name patterns to regularize.", show_default="as in suites"),

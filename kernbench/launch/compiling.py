@@ -1,6 +1,7 @@
 """Whether a study's networks are compiled. All methods on one dataset and model get the same answer."""
 
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -37,6 +38,7 @@ def _by_default(jobs: Sequence[Job], place: Place) -> bool:
             return is_compiled(record.environments[-1])
     if kinds != {"cuda"}:
         return False
-    pixels = datasets.load(first.dataset, first.data_dir, layout=first.layout).train.images[..., 0].size
+    data = datasets.load(first.dataset, first.data_dir, layout=first.layout, image_size=first.settings.image_size)
+    pixels = math.prod(data.train.images.shape[:3])
     processes = len(jobs) if place.resources else len(place.devices)
-    return pixels * sum(job.settings.epochs for job in jobs) >= _REPAYS * processes
+    return pixels * sum(job.settings.epochs * job.settings.train_fraction for job in jobs) >= _REPAYS * processes

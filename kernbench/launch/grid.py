@@ -15,6 +15,7 @@ from kernbench.launch.variants import method_of, settle, warnings
 from kernbench.models import catalogue, pretrained
 from kernbench.models.blueprint import Blueprint
 from kernbench.models.specimen import specimen
+from kernbench.regularizers.api import Regularizer
 from kernbench.regularizers.layers import select
 from kernbench.runs.job import Job
 from kernbench.runs.settings import Settings
@@ -25,12 +26,12 @@ log = logging.getLogger(__name__)
 
 
 class _Facts(NamedTuple):
-    """Of a dataset. `counts` has the number of training images at each share held out."""
+    """Of a dataset. `counts` has the number of training images at each share held out and share kept."""
 
     digest: str
     shape: tuple[int, ...]
     classes: int
-    counts: dict[float, int]
+    counts: dict[tuple[float, float], int]
     lines: list[str]
 
 
@@ -58,8 +59,10 @@ def plan(
     for seed, dataset, model in itertools.product(suite.seeds, suite.datasets, suite.models):
         data = facts[dataset]
         cell: dict[str, Any] = {"model_source": sources[model], "pretrained": weights[dataset, model]}
+        cell["image_size"] = suite.image_size
         for order, (variant, values) in enumerate(zip(suite.variants, rows[model], strict=True)):
-            joined = joins_remainder(data.counts.get(values["validation"], 0), values["batch_size"])
+            count = data.counts.get((values["validation"], values["train_fraction"]), 0)
+            joined = joins_remainder(count, values["batch_size"])
             settings = Settings(data.digest, model, seed, **values, **cell, remainder_joined=joined)
             jobs.append(Job(variant.label, order, dataset, settings, *paths, suite.layout, pretrained=suite.pretrained))
     return jobs
@@ -67,14 +70,18 @@ def plan(
 
 def _read(suite: Suite, dataset: str, data_dir: Path, download: bool) -> _Facts:
     try:
-        data = load(dataset, data_dir, download, suite.layout)
+        data = load(dataset, data_dir, download, suite.layout, suite.image_size)
     except MissingDownload:
-        return _Facts(NOT_DOWNLOADED + dataset, (0, 32, 32, 3), 10, {}, [])
+        side = suite.image_size or 32
+        return _Facts(NOT_DOWNLOADED + dataset, (0, side, side, 3), 10, {}, [])
     counts, lines = {}, []
     for share in sorted({variant.settings["validation"] for variant in suite.variants}):
         part = data.held_out(share)
-        counts[share] = len(part.train.labels)
         lines += summary(part, "validation" if share else "test")
+        for fraction in sorted({variant.settings["train_fraction"] for variant in suite.variants}):
+            counts[share, fraction] = len(part.with_train_fraction(fraction, seed=0).train.labels)  # as for any seed
+            if fraction < 1:
+                lines.append(f"train_fraction {fraction:g} keeps {counts[share, fraction]:,} training images")
     return _Facts(data.digest, data.train.images.shape, data.classes, counts, [*lines, *data.notes])
 
 
@@ -89,5 +96,9 @@ def _check_network(suite: Suite, data: _Facts, model: str, rows: Sequence[dict[s
             with blaming(suite.where("methods", variant.entry)):
                 covered = select(network, values["layers"])[0]
                 method.resolve(variant.options, [layer.layout for layer in covered])
+                if method.penalty:  # which refuses layers that it can do nothing on
+                    Regularizer(
+                        network, method.name, layers=values["layers"], normalize=values["normalize"], **variant.options
+                    )
     with blaming(suite.where("pretrained")):
         return pretrained.load(blueprint, suite.pretrained).digest if suite.pretrained else None

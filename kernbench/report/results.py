@@ -9,6 +9,7 @@ from kernbench.analysis.groups import Group
 from kernbench.report.columns import CONTEXT, GEOMETRY, UNPACED, result_columns
 from kernbench.report.table import Row, Table
 from kernbench.runs.record import Record
+from kernbench.runs.settings import DEFAULTS
 
 
 def results_table(
@@ -36,7 +37,9 @@ def results_table(
             notes.append("No row has the settings of a cell of the thesis.")
     # What all rows share goes in the title, which keeps the table narrow.
     varying = [column for column in CONTEXT if len({row.get(column.key) for row in rows}) > 1]
-    shared = [column for column in CONTEXT if column not in varying and rows[0].get(column.key) is not None]
+    shared = [
+        column for column in CONTEXT if column not in varying and rows[0].get(column.key) != DEFAULTS.get(column.key)
+    ]
     title = ", ".join(f"{column.header} {column.text(rows[0])}" for column in shared)
     columns = varying + result_columns(rows, baseline) + (GEOMETRY if geometry else [])
     table = Table(title, columns, rows, stored_environment(run for found in groups for run in found.runs.values()))

@@ -17,7 +17,8 @@ PUBLISHED = "published"  # in place of the path of a weights file
 DATA_DIR = Path.home() / ".cache" / "kernbench"
 OPTIMIZERS = ("sgd", "nesterov", "adamw", "muon")
 DECAYS = ("cosine", "none")
-AUGMENTATIONS = ("crop", "flip", "rotate")
+AUGMENTATIONS = ("crop", "flip", "rotate")  # the thesis's
+ALL_AUGMENTATIONS = (*AUGMENTATIONS, "resized-crop", "cutout", "mixup", "cutmix")
 PRECISIONS = ("auto", "bf16", "tf32", "fp32")
 LAYOUTS = ("channels-first", "channels-last", "classes")
 BUILT_IN = "built-in:"  # before a dataset's name, where a folder has that name too
@@ -25,21 +26,21 @@ _MOST_DEPTH, _MOST_WIDTH, _MOST_CIFAR_DEPTH = 202, 32, 1202
 _MOST_LETTERS = 48
 
 
-def _bare(name: str) -> str:
+def bare(name: str) -> str:
     return re.sub(r"[-_ ]", "", name.lower())
 
 
 def dataset_name(text: str) -> str | None:
     """The built-in dataset that `text` names, if any."""
-    return next((name for name in DATASETS if _bare(name) == _bare(text.removeprefix(BUILT_IN))), None)
+    return next((name for name in DATASETS if bare(name) == bare(text.removeprefix(BUILT_IN))), None)
 
 
 def model_name(text: str) -> str:
     """In one spelling. Whether a library or a plug-in has a model of that name is found when it is built."""
-    if _bare(text) == _bare(VIT):
+    if bare(text) == bare(VIT):
         return VIT
-    if is_resnet(_bare(text)):
-        return _bare(text)
+    if is_resnet(bare(text)):
+        return bare(text)
     wide = re.fullmatch(r"(?:wrn|wide[-_ ]?resnet)[-_ ]?(\d{1,9})[-_ x](\d{1,9})", text.strip().lower())
     if not wide:
         return text.strip().lower()

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from kernbench.regularizers.names import AUTO, ENGINES
-from kernbench.runs.names import AUGMENTATIONS, OPTIMIZERS, PRECISIONS
+from kernbench.runs.names import ALL_AUGMENTATIONS, OPTIMIZERS, PRECISIONS
 from kernbench.runs.schedule import Schedule
 
 MOST_EPOCHS = 100_000
+MOST_IMAGE_SIZE = 1024
 
 
 class Key(NamedTuple):
@@ -53,7 +54,7 @@ class Settings:
     lr: Annotated[Schedule, Key(timed=False)]
     momentum: Annotated[float, Key(unwritten=0.9, limits={"lt": 1})]
     weight_decay: Annotated[Schedule, Key(timed=False, free=True)]
-    augment: Annotated[list[str], Key(choices=AUGMENTATIONS)]
+    augment: Annotated[list[str], Key(choices=ALL_AUGMENTATIONS)]
     precision: Annotated[str, Key(unwritten="auto", choices=PRECISIONS)]
     validation: Annotated[float, Key(unwritten=0.0, limits={"le": 0.5}, divides=True)]
     remainder_joined: Annotated[bool, Key(written=False)] = False  # a few leftover images joined the last batch
@@ -64,6 +65,10 @@ class Settings:
     lr_decay: Annotated[str, Key(written=False, timed=False)] = "none"
     label_smoothing: Annotated[float, Key(limits={"lt": 1})] = 0.0
     strength: Annotated[float, Key(limits={"gt": 0}, owner="penalty", idle=0.0, timed=False)] = 0.0
+    normalize: Annotated[bool, Key(owner="penalty", idle=False)] = False
+    image_size: Annotated[int | None, Key(written=False, divides=True)] = None
+    train_fraction: Annotated[float, Key(limits={"gt": 0, "le": 1}, divides=True)] = 1.0
+    label_noise: Annotated[float, Key(limits={"lt": 1}, timed=False, divides=True)] = 0.0
 
     def as_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(vars(self)))

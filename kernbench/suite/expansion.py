@@ -42,6 +42,7 @@ class Suite:
     origins: dict[tuple[str, ...], str]
     layout: tuple[str, ...] = ()
     overriding: frozenset[str] = frozenset()  # the settings that `--set` gives, or its file gives over another suite
+    image_size: int | None = None
     pretrained: str | None = None  # PUBLISHED or an absolute path
     logged: set[str] = field(default_factory=set, compare=False)
 
@@ -75,6 +76,7 @@ def load(source: str, assignments: Sequence[str] = (), epochs: int | None = None
     suite = Suite(
         values["name"], datasets, values["model"], seeds, [], merged.origins, layout, frozenset(merged.overriding)
     )
+    suite.image_size = values.get("image_size")
     if weights := values.get("pretrained"):
         suite.pretrained = names.PUBLISHED if weights is True else weights
     suite.check_size(sum(math.prod(map(len, entry.get("sweep", {}).values())) for entry in methods.values()))

@@ -47,8 +47,9 @@ def locate(name: str, folder: Path) -> Path:
     path = folder / os.path.expanduser(name)
     if path.is_file():
         return path
-    if name.lower().replace("-", "") in bundled:
-        return bundled[name.lower().replace("-", "")]
+    for stem, file in bundled.items():
+        if names.bare(stem) == names.bare(name):
+            return file
     for sibling in (Path(f"{path}.yaml"), Path(f"{path}.yml")):
         if sibling.is_file():
             return sibling

@@ -24,7 +24,7 @@ from pydantic import (
 from kernbench.errors import InputError, unknown
 from kernbench.regularizers.names import AUTO, KINDS
 from kernbench.runs import names
-from kernbench.runs.settings import SCHEDULES, TYPES, WRITTEN
+from kernbench.runs.settings import MOST_IMAGE_SIZE, SCHEDULES, TYPES, WRITTEN
 
 
 def _listed(value: Any) -> list[Any]:
@@ -207,6 +207,7 @@ class SuiteFile(_Settings):
     dataset: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_datasets), Field(min_length=1)] = []
     layout: Annotated[list[Layout], *Several, AfterValidator(_one_channel_axis)] = []
     model: Annotated[list[Annotated[Text, AfterValidator(names.model_name)]], *Several, Field(min_length=1)] = []
+    image_size: Annotated[Whole, Field(ge=1, le=MOST_IMAGE_SIZE)] | None = None
     pretrained: Pretrained = False
     seeds: Annotated[list[Annotated[Whole, Field(ge=0, lt=1 << 63)]], *Several, Field(min_length=1)] = []
     methods: Annotated[dict[Text, Entry], BeforeValidator(_entries), Field(min_length=1)] = {}

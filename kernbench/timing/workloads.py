@@ -73,7 +73,7 @@ class Bench:
         """Through `kernbench.Regularizer`."""
         memory.require_model(lambda: specimen(plan).model, 2, self.device, plan.name)
         model = _seeded_model(plan).to(self.device)
-        weights: list[Tensor] = [layer.module.weight for layer in select(model, layers)[0]]
+        weights = list(dict.fromkeys(source for layer in select(model, layers)[0] for source in layer.sources))
 
         def value(method: str, engine: str) -> Callable[[], Tensor]:
             return Regularizer(model, method, layers=layers, engine=engine)
@@ -122,8 +122,8 @@ class Bench:
     ) -> list[Timed]:
         def set_up(method: str, engine: str) -> Callable[[], object]:
             value = make(method, engine)
-            torch.autograd.grad(value(), weights)
-            return lambda: torch.autograd.grad(value(), weights)
+            torch.autograd.grad(value(), weights, allow_unused=True)
+            return lambda: torch.autograd.grad(value(), weights, allow_unused=True)
 
         cases, rows = self._run(subject, self.picks, set_up)
         for (method, engine), row in zip(cases, rows, strict=True):
@@ -183,7 +183,7 @@ def _sample(name: str, model: torch.nn.Module, layers: Sequence[str]) -> tuple[s
         return f"{name} {_SAMPLED_LAYER}", model.get_parameter(f"{_SAMPLED_LAYER}.weight")
     covered = select(model, layers)[0]
     layer = covered[len(covered) // 2]
-    return f"{name} {layer.name}", layer.module.weight
+    return f"{name} {layer.name}", layer.weight
 
 
 def _random_images(count: int, size: int) -> Split:

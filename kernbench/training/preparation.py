@@ -3,12 +3,14 @@
 import hashlib
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
 from kernbench.data import datasets
 from kernbench.data.augment import DeviceImages, channel_statistics
 from kernbench.data.images import Dataset, Split
+from kernbench.data.rows import Rows
 from kernbench.errors import RunError
 from kernbench.hardware import memory, runtime
 from kernbench.models import catalogue, pretrained
@@ -60,9 +62,9 @@ def set_up(job: Job, device: torch.device) -> Prepared:
 
     mean, deviation = (start and start.statistics) or channel_statistics(data.train.images)
     statistics = mean.expand(plan.channels), deviation.expand(plan.channels)
-    train = DeviceImages(_with_channels(data.train, plan.channels), statistics, device, settings.augment)
+    train = DeviceImages(_with_channels(data.train, plan.channels), statistics, device, settings.augment, data.classes)
     test = DeviceImages(_with_channels(data.test, plan.channels), statistics, device)
-    choice = Choice(settings.method, settings.engine, settings.layers, settings.options)
+    choice = Choice(settings.method, settings.engine, settings.layers, settings.options, settings.normalize)
     make_optimizer = optimizers.named(settings.optimizer, settings.momentum)
     torch.manual_seed(derive(settings.seed, "weights"))
     step = Step(
@@ -75,14 +77,24 @@ def set_up(job: Job, device: torch.device) -> Prepared:
 
 
 def _data(job: Job) -> Dataset:
-    whole = datasets.load(job.dataset, job.data_dir, layout=job.layout)
-    _require_unchanged("data", whole.digest, job.settings.data)
-    return whole.held_out(job.settings.validation)
+    """The images that are scored on are set aside first, so they are all there and their labels are clean."""
+    settings = job.settings
+    whole = datasets.load(job.dataset, job.data_dir, layout=job.layout, image_size=settings.image_size)
+    _require_unchanged("data", whole.digest, settings.data)
+    kept = whole.held_out(settings.validation).with_train_fraction(
+        settings.train_fraction, derive(settings.seed, "kept")
+    )
+    return kept.with_label_noise(settings.label_noise, derive(settings.seed, "labels"))
 
 
 def _with_channels(split: Split, channels: int) -> Split:
     """Repeats a single channel without copying it."""
-    return Split(torch.from_numpy(split.images).expand(-1, -1, -1, channels).numpy(), split.labels)
+    images = split.images
+    if images.shape[3] == channels:
+        return split
+    source = images.source if isinstance(images, Rows) else images
+    repeated = np.broadcast_to(source, (*source.shape[:3], channels))
+    return Split(Rows(repeated, images.rows) if isinstance(images, Rows) else repeated, split.labels)
 
 
 def _require_unchanged(what: str, now: str | None, planned: str | None) -> None:

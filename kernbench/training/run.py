@@ -13,7 +13,7 @@ from kernbench.errors import InputError, RunError
 from kernbench.geometry.redundancy import summarise
 from kernbench.hardware import runtime
 from kernbench.hardware.streams import synchronize
-from kernbench.regularizers.balance import PATIENCE
+from kernbench.regularizers.balance import NOTHING, PATIENCE
 from kernbench.regularizers.layers import select
 from kernbench.runs import store
 from kernbench.runs.job import Job
@@ -78,10 +78,7 @@ def _auto_coefficient(run: Prepared, settings: Settings) -> float:
     _seed_global(settings, 0)
     (found,) = balanced_coefficients(step, settings, _batches(run, settings, 0), [step.regularizer], settings.strength)
     if found is None:
-        raise RunError(
-            f"`coefficient: auto` has nothing to go by: for {PATIENCE} steps, the gradient of {settings.method} or of "
-            "the loss on the covered layers was zero or not finite. Give a number, other layers or a lower rate."
-        )
+        raise RunError(f"`coefficient: auto` has nothing to go by after {PATIENCE} steps: {NOTHING}")
     return float(f"{found:.3g}")
 
 
@@ -153,7 +150,7 @@ def _geometry(model: torch.nn.Module, name: str) -> dict[str, float | None] | No
         covered = select(model, usual_layers(name))[0]
     except InputError:  # a plug-in's model may have no such layer
         return None
-    return summarise([layer.module.weight for layer in covered])
+    return summarise([layer.weight for layer in covered])
 
 
 def _finite(step: Step) -> bool:

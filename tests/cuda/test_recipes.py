@@ -14,8 +14,11 @@ from tests.helpers import small_step, stored
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+PARTS = [{"dropout": 0.3}, *({"more_augment": [name]} for name in ("resized-crop", "cutout", "mixup", "cutmix"))]
+
+
 @pytest.mark.parametrize(
-    ("optimizer", "parts"), [(name, {}) for name in OPTIMIZERS] + [("sgd", {"dropout": 0.3})], ids=str
+    ("optimizer", "parts"), [(name, {}) for name in OPTIMIZERS] + [("sgd", parts) for parts in PARTS], ids=str
 )
 def test_graph_against_eager_under_warm_up_and_cosine(optimizer, parts, monkeypatch):
     """Both start each step from the same state and seed. Adam and Muon would magnify any change in rounding."""

@@ -156,7 +156,7 @@ def test_the_own_scale_gives_a_tenth_of_the_loss_s_gradient(tiny, tmp_path):
     stepper, images, *_ = set_up(eadk, torch.device("cpu"))
     x, y = images.take(images.epoch(20, torch.Generator().manual_seed(0))[0])
     step = stepper.step
-    weights = [layer.module.weight for layer in step.regularizer.layers]
+    weights = step.regularizer.parameters()
     terms = torch.nn.functional.cross_entropy(step.model(x), y), coefficient * step.regularizer()
     loss, penalty = (torch.cat([g.flatten() for g in torch.autograd.grad(term, weights)]).norm() for term in terms)
     assert penalty / loss == pytest.approx(0.1, rel=1e-4)

@@ -103,8 +103,9 @@ def test_label_smoothing(cli, tiny):
 def test_a_resumed_run_is_the_same_bit_for_bit(cli, tiny, monkeypatch, name):
     Path("mine.py").write_text(DROPPING)
     recipe = f"optimizer: {name}\nlr: {{peak: 0.01, warmup: 1}}\nlabel_smoothing: 0.1\ncoefficient: auto\n"
+    recipe += "augment: [resized-crop, cutout, mixup, cutmix]\ntrain_fraction: 0.9\nlabel_noise: 0.2\nimage_size: 6\n"
     tiny.write_text(tiny.read_text() + recipe)
-    command = f"{TRAIN} --plugin mine.py --set model=dropping --set epochs=3 --methods eadk --out"
+    command = f"{TRAIN} --plugin mine.py --set model=dropping --set epochs=3 --methods eadk --data-dir data --out"
     cli(command, "whole")
     save = checkpoint.Checkpoints.after_epoch
     with monkeypatch.context() as patch:

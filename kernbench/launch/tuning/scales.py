@@ -21,5 +21,8 @@ def own_scales(plain: Job, methods: Sequence[Settings]) -> list[float | None]:
     run = set_up(dataclasses.replace(plain, settings=settings), torch.device("cpu"))
     step = run.stepper.step
     batches = run.train.epoch(min(settings.batch_size, _MOST_IMAGES), torch.Generator().manual_seed(0))
-    regularizers = [Regularizer(step.model, each.method, layers=each.layers, **each.options) for each in methods]
+    regularizers = [
+        Regularizer(step.model, each.method, layers=each.layers, normalize=each.normalize, **each.options)
+        for each in methods
+    ]
     return balanced_coefficients(step, settings, batches, regularizers, STRENGTH)

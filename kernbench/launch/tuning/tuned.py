@@ -43,6 +43,7 @@ def _text(suite: Suite, variants: Sequence[Variant], folder: Path) -> str:
         "name": f"{suite.name}-tuned",
         "dataset": [name if name in DATASETS else _relative(name, folder) for name in suite.datasets],
         **({"layout": list(suite.layout)} if suite.layout else {}),
+        **({"image_size": suite.image_size} if suite.image_size else {}),
         "model": suite.models,
         **({"pretrained": weights == PUBLISHED or _relative(weights, folder)} if (weights := suite.pretrained) else {}),
         "seeds": suite.seeds,
