@@ -92,7 +92,7 @@ def _place(found: Group) -> tuple[Any, ...]:
         found.dataset,
         len(model),
         model,
-        found.block,
+        [(value is not None, value) for value in found.block],
         order,
         found.label,
         peaks,

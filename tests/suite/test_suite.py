@@ -97,6 +97,8 @@ def test_extends_and_sweep(read):
 
 BUNDLED = {
     "smoke": 10,
+    "modern": 60,
+    "low-data": 50,
     "cifar10": 27,
     "cifar100": 27,
     "depths": 216,
