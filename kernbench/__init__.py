@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from kernbench.version import VERSION
 
 if TYPE_CHECKING:
+    from kernbench.geometry.live import measure as measure
     from kernbench.models.registry import register_model as register_model
     from kernbench.models.stored import load_model as load_model
     from kernbench.regularizers.api import Regularizer as Regularizer
@@ -17,6 +18,7 @@ _HOMES = {
     "Regularizer": "regularizers.api",
     "attach": "regularizers.attach",
     "load_model": "models.stored",
+    "measure": "geometry.live",
     "penalty": "regularizers.api",
     "register": "regularizers.api",
     "register_model": "models.registry",

@@ -8,7 +8,7 @@ from kernbench.errors import InputError
 from kernbench.report.formats import Format, show
 from kernbench.report.table import Column, Table
 
-MOST_ROWS, MOST_PLOTTED = 16_384, 120
+MOST_PLOTTED = 120
 _COLUMNS = [
     Column("layer", "layer"),
     Column("filters", "filters", "d"),
@@ -40,21 +40,17 @@ def inspect(
     options.check_output(plot, "--plot")
 
     from kernbench.geometry.checkpoints.weights import read_layers
-    from kernbench.geometry.redundancy import NEAR_DEGREES, measure
+    from kernbench.geometry.redundancy import MOST_ROWS, NEAR_DEGREES, measure_layers
     from kernbench.hardware import runtime
 
     runtime.choose_device(device)
     options.load_plugins(plugins)
     weights, remarks = read_layers(checkpoint, _order_of)
-    layers = {name: measure(weight) for name, weight in weights.items() if len(weight) <= MOST_ROWS}
+    layers, rows, too_large = measure_layers(weights)
     if not layers:
         raise InputError(f"every layer of {checkpoint} has more than {MOST_ROWS} filters, which is the limit.")
-    rows = [
-        {"layer": name, "shape": "x".join(map(str, weights[name].shape)), **found.row} for name, found in layers.items()
-    ]
     notes = [f"Angles are from each live filter's line to the nearest. A near duplicate is within {NEAR_DEGREES:g}°."]
-    notes += remarks
-    notes += [f"{name} is left out: it has more than {MOST_ROWS} rows." for name in weights if name not in layers]
+    notes += remarks + too_large
     notes += [f"{row['layer']} holds values that are not finite." for row in rows if row["dead"] is None]
     if any(weight.ndim > 2 and weight.shape[1] == 1 for weight in list(weights.values())[1:]):
         notes.append("A checkpoint does not record groups. Alike filters of a depthwise layer are no redundancy.")

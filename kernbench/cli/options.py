@@ -16,7 +16,7 @@ MOST_ITEMS = 500
 DATA_DIR = names.DATA_DIR
 
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the table.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N. auto prefers CUDA.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps. auto prefers CUDA.")]
 Methods = Annotated[str | None, typer.Option("--methods", help="Only these methods, such as so,eadk.")]
 Plugins = Annotated[
     list[Path] | None, typer.Option("--plugin", help="A Python file that registers methods or models. Repeatable.")

@@ -13,6 +13,7 @@ from kernbench.errors import InputError
 from kernbench.geometry import dispersal
 from kernbench.geometry.description import Described, describe
 from kernbench.geometry.space import Space
+from kernbench.hardware.runtime import require_float64
 from kernbench.regularizers.methods.registry import find
 from kernbench.runs.names import slug
 
@@ -39,6 +40,7 @@ def by_methods(
     advance: Advance,
 ) -> list[Arrangement]:
     """A method that has a target angle runs once for each of `targets`, if there are any."""
+    require_float64(device, "disperse")
     aimed = [name for name in names if targets and "target_angle" in find(name).options]
     if targets and not aimed:
         raise InputError("--target-angle needs a method that has one. Add eadk to --methods.")
@@ -62,6 +64,7 @@ def best(
 ) -> list[Arrangement]:
     from kernbench.geometry.packing.search import search
 
+    require_float64(device, "disperse")
     found = []
     for count in space.counts:
         report = _reporter(f"spreading {count} points: best", count / sum(space.counts), advance)

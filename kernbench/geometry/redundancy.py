@@ -1,6 +1,6 @@
 """How redundant a layer's filters are."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple, TypedDict, cast
 
@@ -11,6 +11,7 @@ from kernbench.geometry.angles import adjacent_angles
 from kernbench.regularizers.limits import DEAD
 
 NEAR_DEGREES = 10.0
+MOST_ROWS = 16_384
 
 
 class Redundancy(TypedDict):
@@ -67,6 +68,16 @@ def measure(weight: Tensor) -> Measured:
         row |= {"min_singular": float(spectrum[-1]), "max_singular": float(spectrum[0])}
         row["condition"] = float(spectrum[0] / spectrum[-1]) if spectrum[-1] > 1e-12 * spectrum[0] else None
     return Measured(row, angles, spectrum)
+
+
+def measure_layers(weights: Mapping[str, Tensor]) -> tuple[dict[str, Measured], list[dict[str, Any]], list[str]]:
+    """What is found of each layer, the rows of a table, and a note on each layer that is too large."""
+    layers = {name: measure(weight) for name, weight in weights.items() if len(weight) <= MOST_ROWS}
+    rows = [
+        {"layer": name, "shape": "x".join(map(str, weights[name].shape)), **found.row} for name, found in layers.items()
+    ]
+    notes = [f"{name} is left out: it has more than {MOST_ROWS} rows." for name in weights if name not in layers]
+    return layers, rows, notes
 
 
 def summarise(weights: Sequence[Tensor]) -> dict[str, float | None]:

@@ -18,6 +18,8 @@ def available(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
+    if device.type == "mps":
+        return max(0, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
     room = [psutil.virtual_memory().available, *limits.group_room()]
     if sys.platform == "linux":
         process = psutil.Process()

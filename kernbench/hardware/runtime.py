@@ -14,13 +14,18 @@ from kernbench.hardware.environment import Environment
 from kernbench.version import VERSION
 
 CPU_PRECISIONS, CUDA_PRECISIONS = ("fp32", "bf16"), ("bf16", "tf32", "fp32")
+_WITHOUT_FLOAT64 = ("mps",)
 
 
 def choose_device(name: str) -> torch.device:
     """`auto` prefers CUDA. A device that is asked for and absent is an error."""
     name = name.strip().lower()
-    if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", name):
-        raise InputError(f"unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", name):
+        raise InputError(f"unknown device {name!r}. Use auto, cpu, cuda, cuda:N or mps.")
+    if name == "mps":
+        if not torch.backends.mps.is_available():
+            raise InputError("the device mps is absent: torch finds no Apple GPU. Use --device cpu.")
+        return torch.device("mps")
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if name == "cpu" or (name == "auto" and not count):
         return torch.device("cpu")
@@ -31,10 +36,21 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
+def widest_dtype(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type in _WITHOUT_FLOAT64 else torch.float64
+
+
+def require_float64(device: torch.device, what: str) -> None:
+    if widest_dtype(device) != torch.float64:
+        raise InputError(f"{what} works in float64, which {device.type} lacks. Use --device cpu.")
+
+
 def precisions(device: torch.device) -> tuple[str, ...]:
     """What the network can run in here, the default first."""
     if device.type == "cpu":
         return CPU_PRECISIONS
+    if device.type == "mps":
+        return ("fp32",)
     return CUDA_PRECISIONS if torch.cuda.get_device_capability(device)[0] >= 8 else ("fp32",)
 
 
@@ -61,6 +77,8 @@ def prepare(device: torch.device, precision: str) -> None:
 def processor(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
+    if device.type == "mps":
+        return f"{torch.backends.mps.get_name()} (mps)"
     name = processor_facts().get("model name") or platform.processor()
     return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
 

@@ -14,12 +14,14 @@ from kernbench.errors import InputError, RunError, unknown
 from kernbench.hardware import streams
 from kernbench.regularizers.cores.kernels import Layout
 from kernbench.regularizers.engines.compiled import compiled_sum
-from kernbench.regularizers.engines.fast import Compute, fast_sum
-from kernbench.regularizers.engines.reference import reference_sum
+from kernbench.regularizers.engines.fast import Compute, fast_sum, wants_gradient
+from kernbench.regularizers.engines.precision import backward_is_reduced, traced
+from kernbench.regularizers.engines.reference import reference_gradients, reference_sum
 from kernbench.regularizers.engines.replayed import Replayed
 from kernbench.regularizers.engines.task import Task
 from kernbench.regularizers.layers.network import Layer, read
 from kernbench.regularizers.layers.selection import Selection, Selector
+from kernbench.regularizers.layers.ties import tie_output
 from kernbench.regularizers.layers.weights import gathered
 from kernbench.regularizers.methods.method import Method, Options, Penalty
 from kernbench.regularizers.methods.registry import find_penalty, register
@@ -63,10 +65,10 @@ def penalty(
     axes = len(shape) - 2 or 2
     layouts = [Layout(_per_axis("stride", stride, axes), _per_axis("dilation", dilation, axes), groups)]
     _check_engine(engine)
-    if not (torch.compiler.is_compiling() and term.head and engine == "fast"):  # else the operator resolves them
-        options = method.share(term.formula, method.resolve(options, layouts))
-    noise = _draw(term, shape[0], generator or _GENERATOR, weight.device)
-    return _evaluate(method.name, Task(term, options, layouts, noise, normalize), engine, [gathered(weight)])
+    task = Task(term, options, layouts, _draw(term, shape[0], generator or _GENERATOR, weight.device), normalize)
+    if not _as_operator(task):  # which resolves them itself
+        task = task._replace(options=method.share(term.formula, method.resolve(options, layouts)))
+    return _evaluate(method.name, task, engine, [gathered(weight)])
 
 
 class Regularizer:
@@ -77,6 +79,8 @@ class Regularizer:
     With `normalize=True` the penalty sees the filters scaled to unit length. `seed` starts a random method's own
     generator. Print the regularizer to see what it covers.
     """
+
+    joins_loss = True  # so its gradient reaches the parameters in the loss's backward pass
 
     def __init__(
         self,
@@ -101,6 +105,8 @@ class Regularizer:
         self.replayed: Replayed | None = Replayed()
         layouts = [layer.layout for layer in self._selection.chosen]
         self.options = self.method.share(self.penalty.formula, self.method.resolve(options, layouts))
+        if self.joins_loss:
+            tie_output(model, self._selection.chosen, self)
         if not self.layers:
             log.warning("every layer that %s would cover is frozen, so it is 0 until one is unfrozen", self.name)
 
@@ -209,11 +215,20 @@ def _normalize_or_option(method: Method, normalize: bool | None, options: Option
 
 
 def _evaluate(name: str, task: Task, engine: str, weights: list[Tensor], compute: Compute | None = None) -> Tensor:
-    if engine == "reference" or task.penalty.head is None:
+    fast = engine == "fast" and task.penalty.head is not None
+    if _as_operator(task):
+        return compiled_sum(name, task, weights, fast)
+    if traced():  # these can follow only a formula
         return reference_sum(task, weights)
-    if torch.compiler.is_compiling():
-        return compiled_sum(name, task, weights)
-    return fast_sum(task, weights, compute)
+    if fast:
+        return fast_sum(task, weights, compute)
+    if wants_gradient(weights) and backward_is_reduced(weights[0]) and task.self_contained:
+        return fast_sum(task, weights, reference_gradients)
+    return reference_sum(task, weights)
+
+
+def _as_operator(task: Task) -> bool:
+    return torch.compiler.is_compiling() and task.self_contained and not torch._C._are_functorch_transforms_active()
 
 
 def _check_engine(engine: str) -> None:
@@ -238,4 +253,4 @@ def _draw(term: Penalty, count: int, generator: torch.Generator, device: torch.d
     if streams.capturing(device):
         raise RunError("a CUDA graph would replay one draw for ever. Call regularizer(noise): see its docs.")
     noise = torch.randn(count, generator=generator, device=generator.device, dtype=torch.float32)
-    return noise.to(device, non_blocking=device.type != "cpu")
+    return noise.to(device, non_blocking=device.type == "cuda")

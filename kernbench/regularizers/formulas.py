@@ -6,8 +6,10 @@ equation numbers are those of Bae (2022).
 """
 
 import math
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
@@ -59,7 +61,8 @@ def mst(weight: Tensor, ratio: Ratio = 0.1, antipodal: bool = True) -> Tensor:
 
     points = _points(weight, antipodal)
     distances = torch.cdist(points.detach(), points.detach()).cpu().double()
-    i, j = minimum_spanning_tree((distances + 1).triu(1).numpy()).nonzero()  # SciPy reads 0 as no edge
+    weights = (distances + 1).triu(1)  # SciPy reads 0 as no edge
+    i, j = _OnHost.apply(lambda array: np.array(minimum_spanning_tree(array).nonzero()), weights)
     return _norm_term(points) - ratio * vector_norm(points[i] - points[j], dim=1).sum()
 
 
@@ -69,7 +72,7 @@ def ph0(weight: Tensor, ratio: Ratio = 0.1, antipodal: bool = True) -> Tensor:
 
     points = _points(weight, antipodal)
     distances = torch.cdist(points.detach(), points.detach()).fill_diagonal_(0)
-    i, j = bar_ends(distances.cpu().numpy())[:, 1:]
+    i, j = _OnHost.apply(bar_ends, distances.cpu())[:, 1:]
     return _norm_term(points) - ratio * vector_norm(points[i] - points[j], dim=1).sum()
 
 
@@ -108,6 +111,22 @@ def mhe(weight: Tensor, live: Tensor, power: Annotated[float, Between(1, 2)] = 2
     cosine, pairs = _cosines(_points(weight, True), live.repeat(2))
     energy = (2 - 2 * cosine).clamp_min(MHE_FLOOR**2) ** (-power / 2)
     return (energy * pairs).sum() / pairs.sum().clamp_min(1)
+
+
+class _OnHost(torch.autograd.Function):
+    """Indices from a NumPy function. Under `torch.func`, only a Function is given tensors that NumPy can read."""
+
+    @staticmethod
+    def forward(function: Callable[[np.ndarray], np.ndarray], tensor: Tensor) -> Tensor:
+        return torch.from_numpy(function(tensor.numpy())).long()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[None, int], function: Any, tensor: Tensor) -> tuple[Tensor, int]:
+        return torch.stack([_OnHost.apply(function, each) for each in tensor.unbind(axes[1])]), 0
 
 
 def _residual(k: Tensor) -> Tensor:

@@ -26,10 +26,10 @@ class Between(NamedTuple):
     above: bool = False
 
 
-def live_filters(squares: Tensor, filters: int) -> Tensor:
+def live_filters(squares: Tensor, filters: int, least: float) -> Tensor:
     """Which filters have a direction, given their squared norms. They come in layers of `filters`."""
     layers = squares.reshape(-1, filters)
-    return (layers > DEAD**2 * layers.amax(1, keepdim=True)).view(squares.shape)
+    return (layers > (DEAD**2 * layers.amax(1, keepdim=True)).clamp_min_(least**2)).view(squares.shape)
 
 
 def scalable(norms: Tensor, filters: int) -> Tensor:

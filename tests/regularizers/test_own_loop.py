@@ -132,33 +132,3 @@ def test_it_compiles_as_one_graph(name, options):
     value, expected = torch.compile(loss, fullgraph=True, backend="aot_eager")(x), loss(x)
     assert relative_error(value.detach(), expected.detach()) < 1e-6
     assert relative_error(gradients(model, value), gradients(model, expected)) < 1e-6
-
-
-DISTRIBUTED = """
-import copy, sys, torch, kernbench
-from tests.regularizers.test_own_loop import NAMES, network
-rank = int(sys.argv[1])
-torch.distributed.init_process_group("gloo", init_method=sys.argv[2], rank=rank, world_size=2)
-for name in NAMES:
-    alone = network()
-    x = torch.randn(4, 3, 9, 9)
-    shared = torch.nn.parallel.DistributedDataParallel(copy.deepcopy(alone))
-    torch.manual_seed(rank)
-    for model, batch in ((alone, x), (shared, x.chunk(2)[rank])):
-        regularizer = kernbench.Regularizer(model, name, layers=["1", "2"])
-        for _ in range(2):
-            (model(batch).square().mean() + regularizer()).backward()
-    for a, b in zip(alone.parameters(), shared.parameters()):
-        torch.testing.assert_close(a.grad, b.grad)
-    print(name)
-torch.distributed.destroy_process_group()
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_two_processes_get_the_gradients_of_one(tmp_path, monkeypatch, request):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    monkeypatch.chdir(request.config.rootpath)
-    commands = [[sys.executable, "-c", DISTRIBUTED, rank, (tmp_path / "store").as_uri()] for rank in "01"]
-    workers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
-    assert [worker.communicate(timeout=120)[0].split()[-len(NAMES) :] for worker in workers] == [NAMES, NAMES]

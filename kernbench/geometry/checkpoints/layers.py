@@ -25,6 +25,10 @@ class Layers(NamedTuple):
     lost: dict[str, str]
     others: list[str]
 
+    @property
+    def losses(self) -> list[str]:
+        return [f"{name} is left out: {reason}." for name, reason in self.lost.items()]
+
 
 def layers_of(state: State) -> Layers:
     found = Layers({}, {}, [])

@@ -26,7 +26,7 @@ def read_layers(path: Path, order_of: Callable[[str], Sequence[str]]) -> tuple[d
     others = [name for each in networks.values() for name in each.others]
     networks = {where: each for where, each in networks.items() if each.weights or each.lost}
     layers = _joined(networks)
-    notes = [f"{name} is left out: {reason}." for name, reason in layers.lost.items()]
+    notes = layers.losses
     if not layers.weights:
         causes = notes[:3] + ([f"These are not named as a weight: {_some(others)}."] if others else [])
         raise InputError(" ".join([f"{file} has no convolution or linear weights that can be read.", *causes, REMEDY]))

@@ -32,7 +32,7 @@ def boruvka(weights: Tensor) -> tuple[Tensor, Tensor]:
         best = torch.full_like(lightest, math.inf).scatter_reduce_(1, roots, lightest, "amin")
         codes = torch.minimum(points, other) * count + torch.maximum(points, other)
         codes = codes.where(lightest == best.gather(1, roots), count * count - 1)
-        chosen = torch.full_like(codes, count * count - 1).scatter_reduce_(1, roots, codes, "amin")
+        chosen = _least(codes, roots, count * count - 1)
         # One end of the chosen edge is in this component, so the sum of the ends' roots gives the other.
         across = roots.gather(1, chosen // count) + roots.gather(1, chosen % count) - points
         across = across.where(best < math.inf, points)
@@ -43,3 +43,10 @@ def boruvka(weights: Tensor) -> tuple[Tensor, Tensor]:
             parents = parents.gather(1, parents)
         roots = parents.gather(1, roots)
     return edges // count, edges % count
+
+
+def _least(codes: Tensor, roots: Tensor, most: int) -> Tensor:
+    """For each root, the least code of its points."""
+    if codes.is_mps:  # where not every release can scatter the minimum of integers
+        return _least(codes.cpu(), roots.cpu(), most).to(codes.device)
+    return torch.full_like(codes, most).scatter_reduce_(1, roots, codes, "amin")

@@ -9,7 +9,7 @@ from kernbench.hardware.environment import TAKEN
 from kernbench.regularizers.backends import onednn
 from kernbench.regularizers.backends.portable import SMALL, Edges, Portable
 from kernbench.regularizers.backends.scratch import kept_buffer
-from kernbench.regularizers.limits import RESOLVED
+from kernbench.regularizers.limits import RESOLVED, SHORTEST
 
 _BATCH_BELOW = 1 << 17  # entries; copying a larger weight costs more than batching saves
 _LARGE = 1 << 24  # multiply-adds of a product that is worth a few more calls
@@ -19,7 +19,7 @@ _SKEW = 80  # entries between matrices, whose rows would otherwise compete for t
 
 
 class NeedsDouble(Exception):
-    """Two filters are too close for a float32 Gram matrix to resolve the gap between them."""
+    """Two filters are too close for a float32 Gram matrix to resolve the gap between them, or a filter too short."""
 
 
 class Cpu(Portable):
@@ -105,9 +105,9 @@ class Cpu(Portable):
     def to_cosines(self, stack: Tensor, squares: Tensor, matrix: Tensor, filters: int) -> tuple[Tensor, Tensor]:
         if stack.dtype != torch.float32:
             return super().to_cosines(stack, squares, matrix, filters)
-        inverse = self._normalise(stack, squares, filters)
+        inverse = self._normalise(stack, squares, filters, 0.0)
         low, high = torch.aminmax(stack)
-        if max(-low.item(), high.item()) > RESOLVED:
+        if max(-low.item(), high.item()) > RESOLVED or inverse.max().item() > 1 / SHORTEST:
             raise NeedsDouble
         return inverse, self._cosecants(stack)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kernbench.regularizers.backends.boruvka import boruvka, squared_distances
-from kernbench.regularizers.limits import RESOLVED, cosine_limit, live_filters
+from kernbench.regularizers.limits import RESOLVED, SHORTEST, cosine_limit, live_filters
 
 # A product of fewer multiply-adds than this costs less than a handful of further calls to torch.
 SMALL = 1 << 20
@@ -99,15 +99,15 @@ class Portable:
         `squares` (B, M) are the squared norms of the rows of `matrix`, which come in layers of `filters`.
         Returns 1/norm, or 0 for a dead filter, and the stack of 1/sine.
         """
-        inverse = self._normalise(stack, squares, filters)
+        inverse = self._normalise(stack, squares, filters, SHORTEST if stack.dtype == torch.float32 else 0.0)
         limit = cosine_limit(stack.dtype)
         cosecants = self._cosecants(stack.clamp_(-limit, limit))
         if stack.dtype == torch.float32:
             _measure_closest(_unshifted(stack), _unshifted(cosecants), matrix * inverse.unsqueeze(2))
         return inverse, cosecants
 
-    def _normalise(self, stack: Tensor, squares: Tensor, filters: int) -> Tensor:
-        inverse = squares.rsqrt().masked_fill_(~live_filters(squares, filters), 0.0)
+    def _normalise(self, stack: Tensor, squares: Tensor, filters: int, least: float) -> Tensor:
+        inverse = squares.rsqrt().masked_fill_(~live_filters(squares, filters, least), 0.0)
         _unshifted(stack).diagonal(0, 1, 2).zero_()
         stack.mul_(inverse.unsqueeze(2) * inverse.unsqueeze(1))
         return inverse

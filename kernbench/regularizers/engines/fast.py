@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from kernbench.hardware import streams
+from kernbench.hardware.runtime import widest_dtype
 from kernbench.regularizers.backends.choice import backend_for
 from kernbench.regularizers.backends.cpu import NeedsDouble
 from kernbench.regularizers.cores.kernels import Evaluated, Kernels, Layout, is_channels_last
@@ -22,9 +23,13 @@ _CROWDED = 8  # in so few dimensions close pairs are the rule, so a GPU, which c
 Compute = Callable[[Task, Sequence[Tensor]], tuple[Tensor, Sequence[Tensor]]]
 
 
+def wants_gradient(weights: Sequence[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(weight.requires_grad for weight in weights)
+
+
 def fast_sum(task: Task, weights: Sequence[Tensor], compute: Compute | None = None) -> Tensor:
     """`compute` stands in for `value_and_gradients`."""
-    if torch.is_grad_enabled() and any(weight.requires_grad for weight in weights):
+    if wants_gradient(weights):
         return _Penalty.apply((task, compute or value_and_gradients), *weights)
     return value_and_gradients(task, [weight.detach() for weight in weights], wanted=False)[0]
 
@@ -80,7 +85,7 @@ def _batch(
     if task.normalize:
         head = functools.partial(_on_unit_filters, head)
     try:
-        kernels = Kernels(weights, layout, backend, torch.float64 if crowded else dtype, noise)
+        kernels = Kernels(weights, layout, backend, widest_dtype(first.device) if crowded else dtype, noise)
         value, gradient = head(kernels, **options)
     except NeedsDouble:
         kernels = Kernels(weights, layout, backend, torch.float64, noise)
@@ -99,8 +104,8 @@ def _on_unit_filters(head: Callable[..., Evaluated], kernels: Kernels, **options
 class _Penalty(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, how: tuple[Task, Compute], *weights: Tensor) -> Tensor:
-        ctx.task, compute = how
-        value, ctx.gradients = compute(ctx.task, weights)
+        ctx.task, ctx.compute = how
+        value, ctx.gradients = ctx.compute(ctx.task, weights)
         ctx.save_for_backward(*weights)
         return value
 
@@ -113,7 +118,7 @@ class _Penalty(torch.autograd.Function):
             found = iter(torch.autograd.grad(value, [w for w in weights if w.requires_grad], scale, True, True))
             return None, *(next(found) if weight.requires_grad else None for weight in weights)
         if gradients is None:  # the graph was retained
-            gradients = value_and_gradients(task, weights)[1]
+            gradients = ctx.compute(task, weights)[1]
         if len(gradients) > 1 and all(gradient.device == scale.device for gradient in gradients):
             torch._foreach_mul_(list(gradients), scale)  # in one launch
         else:

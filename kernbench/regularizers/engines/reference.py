@@ -6,21 +6,31 @@ import torch
 from torch import Tensor
 
 from kernbench.regularizers.cores.kernels import Layout
-from kernbench.regularizers.engines.precision import full_precision, working_dtype
+from kernbench.regularizers.engines.precision import full_precision, traced, working_dtype
 from kernbench.regularizers.engines.task import Task
-from kernbench.regularizers.limits import DEAD, scalable
+from kernbench.regularizers.limits import DEAD, SHORTEST, scalable
 
 
 def reference_sum(task: Task, weights: Sequence[Tensor]) -> Tensor:
     noises = [None] * len(weights) if task.noise is None else task.noise.split([len(w) for w in weights])
-    with full_precision(weights[0]):
+    with full_precision(weights[0], convolutions=True):
         values = [_layer(task, *layer) for layer in zip(weights, task.layouts, noises, strict=True)]
     return sum((value.to(values[0].device) for value in values[1:]), values[0])
 
 
+def reference_gradients(task: Task, weights: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+    """As the fast engine's `value_and_gradients`. Here the backward pass is in full precision too."""
+    with torch.enable_grad(), full_precision(weights[0], convolutions=True):
+        leaves = [weight.detach().to(working_dtype(weight.dtype)).requires_grad_() for weight in weights]
+        value = reference_sum(task, leaves)
+        gradients = torch.autograd.grad(value, leaves, materialize_grads=True)
+    # Autograd may return an expanded tensor, or one tensor twice, and the caller scales them in place.
+    return value.detach(), [gradient.clone() for gradient in gradients]
+
+
 def _layer(task: Task, weight: Tensor, layout: Layout, noise: Tensor | None) -> Tensor:
     penalty, options = task.penalty, task.options_for(weight, layout)
-    weight = weight.to(working_dtype(weight.dtype))
+    weight = given = weight.to(working_dtype(weight.dtype))
     weight = _written_out(weight, layout.dilation)
     if task.normalize:
         weight = _unit_filters(weight)
@@ -29,7 +39,14 @@ def _layer(task: Task, weight: Tensor, layout: Layout, noise: Tensor | None) -> 
         per_filter["noise"] = noise.to(weight)
     if "live" in penalty.supplied:
         norms = torch.linalg.vector_norm(weight.detach().flatten(1), dim=1)
-        per_filter["live"] = norms > DEAD * norms.max()
+        largest = norms.max()
+        floor = DEAD * largest
+        if weight.dtype == torch.float32 and weight.is_cpu and not traced():  # too short a filter: as the fast engine
+            if 0 < floor.item() < SHORTEST:
+                return _layer(task, given.double(), layout, noise).float()
+        elif weight.dtype == torch.float32:
+            floor = floor.clamp_min(SHORTEST)
+        per_filter["live"] = norms > floor
     if "stride" in penalty.supplied:
         options = options | {"stride": layout.stride}
 
@@ -39,9 +56,13 @@ def _layer(task: Task, weight: Tensor, layout: Layout, noise: Tensor | None) -> 
         return penalty.formula(part, **options, **dict(zip(per_filter, own, strict=True)))
 
     if layout.groups == 1:
-        return group(weight, *per_filter.values())
-    parts = (tensor.chunk(layout.groups) for tensor in (weight, *per_filter.values()))
-    return torch.stack([group(*part) for part in zip(*parts, strict=True)]).sum()
+        value = group(weight, *per_filter.values())
+    else:
+        parts = (tensor.chunk(layout.groups) for tensor in (weight, *per_filter.values()))
+        value = torch.stack([group(*part) for part in zip(*parts, strict=True)]).sum()
+    if penalty.angles_only:  # beside a NaN no filter is live, so the formula would not show it
+        return value.add(largest, alpha=0)
+    return value
 
 
 def _unit_filters(weight: Tensor) -> Tensor:

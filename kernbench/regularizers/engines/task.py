@@ -18,8 +18,19 @@ class Task(NamedTuple):
     noise: Tensor | None
     normalize: bool = False
 
+    @property
+    def self_contained(self) -> bool:
+        """Whether the options are plain data. A plug-in's could be a tensor that wants a gradient too."""
+        return all(_plain(value) for value in self.options.values())
+
     def options_for(self, weight: Tensor, layout: Layout) -> Options:
         if self.penalty.for_size is None:
             return self.options
         filters = weight.shape[0]
         return self.penalty.for_size(self.options, (filters // layout.groups, weight.numel() // filters))
+
+
+def _plain(value: object) -> bool:
+    if isinstance(value, (list, tuple)):
+        return all(_plain(item) for item in value)
+    return value is None or isinstance(value, (str, int, float))

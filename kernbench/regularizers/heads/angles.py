@@ -45,7 +45,8 @@ def mma(kernels: Kernels) -> Evaluated:
         slopes = torch.zeros_like(cosines.values).scatter_(2, where, share).mul_(cosines.cosecants)
         return cosines.pull(slopes + slopes.mT, 0.5)
 
-    return -torch.dot(share.view(-1), nearest.mul_(counted).acos_().view(-1)), gradient
+    angles = nearest.mul_(counted).acos_().addcmul_(cosines.squares.unsqueeze(2), share, value=0)  # which keeps a NaN
+    return -torch.dot(share.view(-1), angles.view(-1)), gradient
 
 
 def mhe(kernels: Kernels, power: float) -> Evaluated:
@@ -58,7 +59,7 @@ def mhe(kernels: Kernels, power: float) -> Evaluated:
     squared = cosines.cosecants.square_()
     closeness = torch.stack([torch.addcmul(squared, squared, cosines.values, value=sign) for sign in (1, -1)])
     energies = closeness.clamp_max_(most).pow(exponent)
-    live = cosines.inverse.sign().sum(1)
+    live = cosines.inverse.sign().add_(cosines.squares, alpha=0).sum(1)  # which keeps a NaN
     pairs = torch.addcmul(-live, live, live, value=2)  # n(2n − 1), of which 2n(n − 1) are between different lines
     total = (energies - 1).sum((0, 2, 3)).add_(pairs).add_(live, alpha=2**-exponent - 1)
     share = pairs.clamp_min_(1).mul_(2**exponent).reciprocal_()

@@ -47,7 +47,7 @@ def mc(kernels: Kernels) -> Evaluated:
     core, matrix = Gram(kernels), kernels.matrix
     core.diagonal.sub_(ONE)
     if kernels.dead is not None:  # unit filters, so the diagonal holds only rounding and the dead
-        core.diagonal.zero_()
+        core.diagonal.mul_(0)  # which keeps a NaN
     batch, count, width = matrix.shape
     residual = core.products.view(batch, -1, 1)
     where = residual.abs().argmax(1, keepdim=True)

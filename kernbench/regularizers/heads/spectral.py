@@ -5,6 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
+from kernbench.hardware.runtime import widest_dtype
 from kernbench.regularizers.backends.portable import SMALL, Portable
 from kernbench.regularizers.cores.kernels import ONE, Evaluated, Kernels
 
@@ -21,16 +22,17 @@ def srip(kernels: Kernels, iterations: int) -> Evaluated:
         start = start.masked_fill(kernels.dead.unsqueeze(1), 0.0)
     backend, (_, count, width) = kernels.backend, matrix.shape
     # The gradient is a difference of long sums. Where float64 is cheap or the sums are longer, use it.
-    exact = matrix.double() if matrix.numel() < 1 << 12 or iterations > 2 else matrix
+    widest = widest_dtype(matrix.device)
+    exact = matrix.to(widest) if matrix.numel() < 1 << 12 or iterations > 2 else matrix
     # Forming A saves calls, which are worth more on a GPU.
     small = count <= 128 and count * count * width < 8 * SMALL if backend.on_host else count <= 1024
-    if small and iterations <= 2:
+    if small and iterations <= 2 and widest == torch.float64:
         basis, images, unit = _powers_of_a(backend, exact, start, 2 * steps), None, None
     else:
         basis, images, unit = _powers_through_k(backend, exact, start.to(exact.dtype), 2 * steps)
     norms = torch.linalg.vector_norm(basis.narrow(1, steps - 1, 2), dim=2, keepdim=True)
     before, after = norms.chunk(2, 1)
-    ratio = (after / before).nan_to_num_(0.0)  # A = 0
+    ratio = after / before.clamp_min(torch.finfo(before.dtype).tiny)  # 0 where A = 0
 
     def gradient() -> Tensor:
         upper, lower = _antidiagonals(steps, basis.device, basis.dtype)

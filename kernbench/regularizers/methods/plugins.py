@@ -64,7 +64,8 @@ class _Guarded:
         except Exception as error:
             raise RunError(locate(error, inspect.unwrap(self._function).__code__.co_filename)) from error
         _check_value(value, weight, f"{self._source}: {self._name}")
-        if weight.requires_grad and value.requires_grad and not (self._backward_seen or torch.compiler.is_compiling()):
+        traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+        if weight.requires_grad and value.requires_grad and not (self._backward_seen or traced):
             try:  # later, the error would come out of the whole loss's backward pass, with no trace of its cause
                 torch.autograd.grad(value, weight, retain_graph=True)
             except RuntimeError as error:
