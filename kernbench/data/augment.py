@@ -68,14 +68,17 @@ class DeviceImages:
         Under mixup or cutmix the labels are probabilities (B, classes).
         """
         indices, drawn = batch
-        pixels, labels = self.images[indices], self.labels[indices]
+        pixels, labels = self.images.index_select(0, indices), self.labels[indices]
         parts = {name: drawn[:, place] for name, place in self.columns.items()}
+        flips: Tensor | int = 1
         if "rotate" in self.augment:
             pixels = transforms.rotated(pixels, parts["moves"], self.ys, self.xs)
+        elif "resized-crop" in parts and "crop" not in self.augment:
+            flips = parts["moves"][:, 2:3]  # which then cost nothing
         elif "crop" in self.augment or "flip" in self.augment:
             pixels = transforms.shifted(pixels, parts["moves"])
         if "resized-crop" in parts:
-            pixels = transforms.resized(pixels, parts["resized-crop"])
+            pixels = transforms.resized(pixels, parts["resized-crop"], flips)
         x = self._scaled(pixels)
         if "cutout" in parts:
             x = transforms.cut_out(x, parts["cutout"])

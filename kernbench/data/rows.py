@@ -34,6 +34,10 @@ class Rows(Generic[Array]):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
 
+    def index_select(self, dim: int, which: Array) -> Array:
+        """As `Tensor.index_select` on the first axis, which copies whole images faster than indexing does."""
+        return self.source.index_select(dim, self.rows[which])
+
     def split(self, size: int) -> Iterator[Array]:
         """As `Tensor.split`."""
         return (self[start : start + size] for start in range(0, len(self), size))

@@ -38,14 +38,39 @@ def rotated(pixels: Tensor, moves: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
     return pixels.gather(1, source[:, :, None].expand(-1, -1, channels)).view(-1, height, width, channels)
 
 
-def resized(pixels: Tensor, boxes: Tensor) -> Tensor:
-    """Each box, enlarged bilinearly to the image's size, as float32."""
+def resized(pixels: Tensor, boxes: Tensor, flips: Tensor | int) -> Tensor:
+    """Each box, enlarged bilinearly to the image's size, as float32. Where `flips` is −1, of the mirror image."""
     _, height, width, _ = pixels.shape
     top, left, tall, wide = boxes.T[:, :, None]
-    y, x = _samples(top, tall, height), _samples(left, wide, width)
-    grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), 3)
-    sampled = functional.grid_sample(pixels.float().permute(0, 3, 1, 2), grid, "bilinear", "border", False)
-    return torch.stack(sampled.unbind(1), 3)
+    middle = (width - 1) / 2
+    ys, xs = _samples(top, tall, height), (_samples(left, wide, width) - middle) * flips + middle
+    return (_sampled_on_cpu if pixels.device.type == "cpu" else sampled)(pixels, ys, xs)
+
+
+def sampled(pixels: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
+    """Each image at its own rows (B, H) and columns (B, W), which lie within it."""
+    _, height, width, _ = pixels.shape
+    ys, xs = (2 * ys + 1) / height - 1, (2 * xs + 1) / width - 1
+    grid = torch.stack(torch.broadcast_tensors(xs[:, None, :], ys[:, :, None]), 3)
+    planes = functional.grid_sample(pixels.float().permute(0, 3, 1, 2), grid, "bilinear", "border", False)
+    return planes.permute(0, 2, 3, 1).contiguous()
+
+
+@torch.library.custom_op("kernbench::sampled", mutates_args=(), device_types="cpu")
+def _sampled_on_cpu(pixels: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
+    """`grid_sample` cannot use that rows and columns move as wholes, and takes several times as long."""
+    from kernbench.data import bilinear
+
+    out = _empty_like(pixels, ys, xs)
+    bilinear.sample(*(tensor.contiguous().numpy() for tensor in (pixels, ys, xs, out)))
+    return out
+
+
+def _empty_like(pixels: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
+    return pixels.new_empty(pixels.shape, dtype=torch.float32)
+
+
+_sampled_on_cpu.register_fake(_empty_like)
 
 
 def cut_out(x: Tensor, boxes: Tensor) -> Tensor:
@@ -71,9 +96,8 @@ def _steps(count: int, like: Tensor) -> Tensor:
 
 
 def _samples(start: Tensor, length: Tensor, size: int) -> Tensor:
-    """Where `size` pixels lie in a span, from −1 at one edge of the image to 1 at the other. None looks outside it."""
-    within = ((_steps(size, start) + 0.5) * length / size).clamp(min=0.5).minimum(length - 0.5)
-    return (start + within) * (2 / size) - 1
+    """Where the centres of `size` pixels lie in a span. None looks outside it."""
+    return start + ((_steps(size, start) + 0.5) * length / size - 0.5).clamp(min=0).minimum(length - 1)
 
 
 def _outside(boxes: Tensor, x: Tensor) -> Tensor:

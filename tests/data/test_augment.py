@@ -8,6 +8,7 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
+from kernbench.data import transforms
 from kernbench.data.augment import DeviceImages, batch_sizes, channel_statistics
 from kernbench.data.images import Split
 from kernbench.data.rows import pick
@@ -84,10 +85,14 @@ def assert_alike(ours, theirs):
 
 
 @pytest.mark.parametrize("size", [(32, 32, 3), (9, 14, 1), (1, 1, 2)])
-def test_a_resized_crop_is_torchvisions(size):
-    _, data = images(40, *size, ["resized-crop"])
+@pytest.mark.parametrize("before", [[], ["flip"], ALL[:2], ALL[:3]], ids=str)
+@pytest.mark.parametrize("route", ["the CPU's", "a GPU's"])
+def test_a_resized_crop_is_torchvisions(size, before, route, monkeypatch):
+    if route == "a GPU's":
+        monkeypatch.setattr(transforms, "_sampled_on_cpu", transforms.sampled)
+    (_, data), (_, uncropped) = images(40, *size, [*before, "resized-crop"]), images(40, *size, before)
     (batch,) = epoch(data, 40)
-    plain, boxes = data.normalised(data.images[batch.indices]), batch.draws[:, 4:].long().tolist()
+    plain, boxes = uncropped.take(epoch(uncropped, 40)[0])[0], batch.draws[:, 4:].long().tolist()
     expected = [F.resized_crop(image, *box, size[:2]) for image, box in zip(plain, boxes, strict=True)]
     torch.testing.assert_close(data.take(batch)[0], torch.stack(expected), atol=2e-5, rtol=0)
 
@@ -151,7 +156,7 @@ def test_mixing_needs_the_number_of_classes():
         DeviceImages(Split(pixels, np.arange(4)), channel_statistics(pixels), torch.device("cpu"), ["cutmix"])
 
 
-@pytest.mark.parametrize("augment", [ALL, [name for name in ALL if name != "rotate"]], ids=["all", "upright"])
+@pytest.mark.parametrize("augment", [ALL, ALL[:2] + ALL[3:], ALL[1:2] + ALL[3:]], ids=["all", "upright", "unshifted"])
 def test_a_batch_is_one_graph_that_reads_no_value(augment):
     pixels, _ = images(30, 9, 14, 3, [])
     rows, statistics = np.arange(1, 30, 2), channel_statistics(pixels)
