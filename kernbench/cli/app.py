@@ -8,12 +8,13 @@ from typing import Annotated
 import typer
 
 import kernbench
-from kernbench.cli import check, compare, disperse, inspect, methods, status, time, train, tune
+from kernbench.cli import check, compare, disperse, init, inspect, methods, status, time, train, tune
 from kernbench.errors import InputError, RunError, printable
 from kernbench.launch import logs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
+    init.init,
     train.train,
     compare.compare,
     tune.tune,

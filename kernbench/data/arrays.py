@@ -5,13 +5,19 @@ import numpy as np
 from kernbench.errors import InputError
 
 
-def as_images(x: np.ndarray, key: str, channels: str) -> np.ndarray:
+def channels_last(x: np.ndarray, key: str, channels: str) -> np.ndarray:
+    """A view (N, H, W, C), for which no pixel is read."""
     if x.ndim not in (3, 4) or x.size == 0 or x.dtype.kind not in "uif":
         raise InputError(f"{key} is {x.dtype} with shape {x.shape}. Save images as uint8 (N, H, W) or (N, H, W, C).")
     if x.ndim == 3:
         x = x[..., None]
     elif (channels or _channel_axis(x.shape, key)) == "first":
         x = x.transpose(0, 2, 3, 1)
+    return x
+
+
+def as_images(x: np.ndarray, key: str, channels: str) -> np.ndarray:
+    x = channels_last(x, key, channels)
     if x.dtype != np.uint8:
         low, high = x.min(), x.max()
         if x.dtype.kind == "f" and low >= 0 and high <= 1:

@@ -23,20 +23,25 @@ def load(
     With `image_size`, the images are squares of that side, mapped from a store under `data_dir`.
     """
     path, data_dir = Path(source), data_dir.resolve()
-    if source not in DATASETS and not path.exists():
-        raise InputError(f"there is no file or folder {path}, and an {unknown('dataset', path.name, DATASETS)}")
-    version = None if source in DATASETS else stamp(path)
-    with _naming(source):
+    version = None if source in DATASETS else stamp(locate(source))
+    with naming(source):
         if image_size is None:
             return _kept(source, data_dir, download, layout, version)
         if source not in DATASETS and path.is_dir():
             return read_photos(path, "classes" in layout, image_size, data_dir)
-        store = Store(data_dir, source, _channels(layout), [version], image_size)
+        store = Store(data_dir, source, channel_end(layout), [version], image_size)
         return resized(store, lambda: _read(source, data_dir, download, layout))
 
 
+def locate(source: str) -> Path:
+    if not (path := Path(source)).exists():
+        raise InputError(f"there is no file or folder {path}, and an {unknown('dataset', path.name, DATASETS)}")
+    return path
+
+
 @contextlib.contextmanager
-def _naming(source: str) -> Iterator[None]:
+def naming(source: str) -> Iterator[None]:
+    """Leads a message with the path that it is about."""
     try:
         yield
     except InputError as error:
@@ -57,8 +62,8 @@ def _read(source: str, data_dir: Path, download: bool, layout: tuple[str, ...]) 
         return builtin.from_torchvision(source, data_dir, download)
     if Path(source).is_dir():
         return read_folder(Path(source), "classes" in layout)
-    return read_npz(Path(source), _channels(layout))
+    return read_npz(Path(source), channel_end(layout))
 
 
-def _channels(layout: tuple[str, ...]) -> str:
+def channel_end(layout: tuple[str, ...]) -> str:
     return next((end for end in ("first", "last") if f"channels-{end}" in layout), "")

@@ -61,6 +61,12 @@ def from_array(pixels: np.ndarray, size: int) -> np.ndarray:
     return np.dstack([np.asarray(_square(Image.fromarray(plane), size, (width, height))) for plane in planes])
 
 
+def upright_size(file: Image.Image) -> tuple[int, int]:
+    """Without decoding it. Pillow gives a TIFF's size upright already."""
+    turns = "exif" in file.info and _turn(file) in [_UPRIGHT[orientation] for orientation in range(5, 9)]
+    return (file.height, file.width) if turns else file.size
+
+
 def _square(image: Image.Image, size: int, extent: tuple[float, float]) -> Image.Image:
     (width, height), side = extent, min(extent)
     box = (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2
