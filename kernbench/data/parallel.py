@@ -1,7 +1,9 @@
 """A pass over many images on all cores, with its progress on stderr."""
 
 import logging
+import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -27,8 +29,20 @@ def each_part(
     size = min(_MOST_IN_A_TASK, 1 + len(rows) // (16 * cores))
     groups = [rows[start : start + size] for start in range(0, len(rows), size)]
     backend = "loky" if len(rows) >= FOR_PROCESSES else "threading"
-    pool = joblib.Parallel(cores, backend, "generator", batch_size=1, max_nbytes=None, idle_worker_timeout=5)
+    for_processes = {"idle_worker_timeout": 5, "initializer": _end_with, "initargs": (os.getpid(),)}
+    pool = joblib.Parallel(cores, backend, "generator", batch_size=1, max_nbytes=None, **for_processes)
     return _with_progress(pool(joblib.delayed(work)(some, part(some)) for some in groups), len(groups))
+
+
+def _end_with(parent: int) -> None:
+    """The workers of a killed process would otherwise stay, and hold its output open."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _with_progress(results: Iterable[Result], total: int) -> Iterator[Result]:

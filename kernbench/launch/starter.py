@@ -38,7 +38,8 @@ def _data(source: str, layout: tuple[str, ...], found: Survey, is_photos: bool) 
     if source in DATASETS:
         lines = [(f"dataset: {BUILT_IN}{source}", "")]
     else:
-        quoted = yaml.safe_dump(source, default_style='"', allow_unicode=True, width=math.inf).strip()
+        path = source + "/" * source[-1].isspace()  # a suite drops spaces at the ends of a name
+        quoted = yaml.safe_dump(path, default_style='"', allow_unicode=True, width=math.inf).strip()
         lines = [(f"dataset: {quoted}", "a relative path would start at this file")]
     if layout:
         lines.append((f"layout: [{', '.join(layout)}]", ""))

@@ -211,13 +211,14 @@ def test_a_damaged_store_is_written_again(folder, name, length):
     assert np.array_equal(read(folder).test.images, before)
 
 
-def test_a_killed_pass_leaves_nothing_that_is_read(folder):
+def test_a_killed_pass_leaves_no_worker_and_nothing_that_is_read(folder):
     script = (
-        "import os, pathlib; from kernbench.data import datasets, store; write = store.Slots.write\n"
-        "store.Slots.write = lambda self, row, x: write(self, row, x) if row < 8 else os.kill(os.getpid(), 9)\n"
+        "import os, pathlib; from kernbench.data import datasets, depth, parallel; parallel.FOR_PROCESSES = 1\n"
+        "depth.Depths.join = lambda *_: os.kill(os.getpid(), 9)\n"
         f"datasets.load({str(folder)!r}, pathlib.Path({str(folder.parent / 'cache')!r}), image_size=16)"
     )
-    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    killed = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)  # waits for workers too
+    assert killed.returncode == -signal.SIGKILL
     assert [name.split("-")[0] for name in stores(folder)] == ["partial"]
     assert read(folder).test.images.any((1, 2, 3)).all() and [name[-3:] for name in stores(folder)] == ["-16"]
 
