@@ -94,7 +94,7 @@ class Handle:
         self._value: Tensor | None = None
         self._noise: Tensor | None = None
         self._draws, self._stepping, self._begun = 0, False, False
-        # The backward pass reaches the last parameter first. Unlike a module's hooks, a tensor's are not copied or saved.
+        # The backward pass reaches this one first. Unlike a module's hooks, a tensor's are not copied or saved.
         self._last = [p for p in model.parameters() if p in held][-1]
         self._hooks = [
             optimizer.register_step_pre_hook(torch.compiler.disable(self._before_step)),
@@ -171,11 +171,11 @@ class Handle:
 
         def with_penalty() -> Any:
             self._stepping = False  # in case it raises
-            loss = closure()
+            loss: Any = closure()
             self._push()
             self._stepping = True
             if isinstance(optimizer, torch.optim.LBFGS) and self._value is not None:  # its line search needs the sum
-                return loss + self.coefficient * self._value
+                return loss + (self.coefficient or 0) * self._value
             return loss
 
         self._stepping = True
@@ -237,8 +237,8 @@ def _stepping(optimizer: Any) -> Optimizer:
             return _stepping(getattr(optimizer, name))
     if not (isinstance(optimizer, Optimizer) and getattr(type(optimizer).step, "hooked", False)):
         raise InputError(
-            f"attach(model, optimizer, name) needs an optimiser that runs torch's step hooks, not {type(optimizer).__name__}. "
-            "If that wraps one, attach to the one inside."
+            "attach(model, optimizer, name) needs an optimiser that runs torch's step hooks, not "
+            f"{type(optimizer).__name__}. If that wraps one, attach to the one inside."
         )
     return optimizer
 

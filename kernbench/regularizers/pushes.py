@@ -94,9 +94,15 @@ class Pushes:
 
 
 @torch.no_grad()
-def add_gradients(parameters: Sequence[Tensor], pushes: Sequence[Tensor], coefficient: float = 1) -> None:
+def add_gradients(parameters: Sequence[Tensor], pushes: Sequence[Tensor | None], coefficient: float = 1) -> None:
     """In one launch."""
-    for parameter in parameters:
+    gradients, additions = [], []
+    for parameter, push in zip(parameters, pushes, strict=True):
+        if push is None:
+            continue
         if parameter.grad is None:
             parameter.grad = torch.zeros_like(parameter)
-    torch._foreach_add_([parameter.grad for parameter in parameters], list(pushes), alpha=coefficient)
+        gradients.append(parameter.grad)
+        additions.append(push)
+    if gradients:
+        torch._foreach_add_(gradients, additions, alpha=coefficient)
