@@ -24,6 +24,7 @@ def check(
     from kernbench.hardware import runtime
 
     chosen = runtime.choose_device(device)
+    runtime.require_float64(chosen, "check")
     rows = check_all(options.method_names(methods, plugins), weights, stride, chosen)
     show(checks_table(rows, runtime.environment(chosen, "fp32")), form)
     if failed := [row["method"] for row in rows if not row["passed"]]:

@@ -16,6 +16,8 @@ _WIDEST = 8  # streams in a fork; each keeps a workspace for its products
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+    elif device.type == "mps":
+        torch.mps.synchronize()
 
 
 def seconds_a_call(function: Callable[[], object], calls: int, device: torch.device) -> float:

@@ -28,10 +28,12 @@ class Verdict:
     fast_ms: float | None = None
     portable_ms: float | None = None
     failure: str | None = None
+    timed: bool = True  # whether it must also be the faster one
 
     @property
     def taken(self) -> bool:
-        return self.failure is None and (self.fast_ms or 0) <= (self.portable_ms or 0)
+        slower = self.timed and (self.fast_ms or 0) > (self.portable_ms or 0)
+        return self.failure is None and not slower
 
     @property
     def outcome(self) -> str:

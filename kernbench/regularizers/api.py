@@ -14,7 +14,7 @@ from kernbench.errors import InputError, RunError, unknown
 from kernbench.hardware import streams
 from kernbench.regularizers.cores.kernels import Layout
 from kernbench.regularizers.engines.compiled import compiled_sum
-from kernbench.regularizers.engines.fast import Compute, fast_sum, wants_gradient
+from kernbench.regularizers.engines.fast import Compute, fast_sum, value_and_gradients, wants_gradient
 from kernbench.regularizers.engines.precision import backward_is_reduced, traced
 from kernbench.regularizers.engines.reference import reference_gradients, reference_sum
 from kernbench.regularizers.engines.replayed import Replayed
@@ -115,7 +115,11 @@ class Regularizer:
         layers = self.layers
         if noise is None:
             noise = self._noise(layers, self.generator)
-        return self._sum(layers, read(layers), noise)
+        if not layers:
+            return torch.zeros((), device=self._selection.chosen[0].device)
+        weights = read(layers)
+        compute = self.replayed if self.replayable(weights) else None
+        return _evaluate(self.name, self._task(layers, noise), self.engine, weights, compute)
 
     @property
     def name(self) -> str:
@@ -139,12 +143,24 @@ class Regularizer:
         """The trainable parameters that those weights are made from, each once."""
         return list(dict.fromkeys(p for layer in self.layers for p in layer.sources if p.requires_grad))
 
-    def at(self, weights: Sequence[Tensor], noise: Tensor | None) -> Tensor:
-        """The penalty if the layers had these weights."""
+    def gradients_at(self, weights: Sequence[Tensor], noise: Tensor | None) -> list[Tensor]:
+        """The penalty if the layers had these weights, and then its gradient in each. Autograd sees none of it."""
         layers = self.layers
         if len(weights) != len(layers):
             raise InputError(f"{len(layers)} layers are covered now, and {len(weights)} weights were given.")
-        return self._sum(layers, list(weights), noise)
+        fast = self.engine == "fast" and self.penalty.head
+        compute = value_and_gradients if fast else reference_gradients
+        value, gradients = compute(self._task(layers, noise), [weight.detach() for weight in weights])
+        return [value, *gradients]
+
+    def replayable(self, weights: Sequence[Tensor]) -> bool:
+        """On one GPU and outside any other graph, a fast head on parameters or their views can have its own."""
+        device = weights[0].device
+        if device.type != "cuda" or torch.compiler.is_compiling() or streams.capturing(device):
+            return False
+        if self.engine != "fast" or self.penalty.head is None or self.penalty.on_host:
+            return False
+        return all(nn.Parameter in (type(w), type(w._base)) and w.device == device for w in weights)
 
     @torch.no_grad()
     def by_layer(self) -> dict[str, Tensor]:
@@ -172,19 +188,6 @@ class Regularizer:
 
     def _task(self, layers: list[Layer], noise: Tensor | None) -> Task:
         return Task(self.penalty, self.options, [layer.layout for layer in layers], noise, self.normalize)
-
-    def _sum(self, layers: list[Layer], weights: list[Tensor], noise: Tensor | None) -> Tensor:
-        if not layers:
-            return torch.zeros((), device=self._selection.chosen[0].device)
-        return _evaluate(self.name, self._task(layers, noise), self.engine, weights, self._compute(weights))
-
-    def _compute(self, weights: list[Tensor]) -> Compute | None:
-        """On one GPU and outside any other graph, a penalty on parameters or their views replays a graph of its own."""
-        device = weights[0].device
-        if device.type != "cuda" or torch.compiler.is_compiling() or self.penalty.on_host or streams.capturing(device):
-            return None
-        stay_put = all(nn.Parameter in (type(w), type(w._base)) and w.device == device for w in weights)
-        return self.replayed if stay_put else None
 
     def _noise(self, layers: list[Layer], generator: torch.Generator) -> Tensor | None:
         if not layers or "noise" not in self.penalty.supplied:

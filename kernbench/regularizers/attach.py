@@ -23,6 +23,7 @@ Coefficient = float | Literal["auto"] | Callable[[int], float]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 _STATE = ("steps", "unit")  # `unit` is the auto coefficient at strength 1, and 0 until that is known
+_MOST_STARTS = 2  # beside backward passes, between two steps
 _ELSEWHERE = "not in this optimiser"
 _attached: weakref.WeakKeyDictionary[Optimizer, set[str]] = weakref.WeakKeyDictionary()
 log = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ def attach(
 class _OnOptimizer(Regularizer):
     """Covers only the layers whose parameters are among `held`."""
 
+    joins_loss = False
     held: set[Tensor] | None = None
 
     @property
@@ -93,13 +95,13 @@ class Handle:
         _attached[optimizer].add(regularizer.name)
         self._value: Tensor | None = None
         self._noise: Tensor | None = None
-        self._draws, self._stepping, self._begun = 0, False, False
+        self._draws, self._starts, self._stepping = 0, 0, False
         # The backward pass reaches this one first. Unlike a module's hooks, a tensor's are not copied or saved.
         self._last = [p for p in model.parameters() if p in held][-1]
-        self._hooks = [
-            optimizer.register_step_pre_hook(torch.compiler.disable(self._before_step)),
-            optimizer.register_step_post_hook(torch.compiler.disable(self._after_step)),
-        ]
+        self._hooks = {
+            "before": optimizer.register_step_pre_hook(torch.compiler.disable(self._before_step)),
+            "after": optimizer.register_step_post_hook(torch.compiler.disable(self._after_step)),
+        }
         self.load_state_dict(self.state_dict())
 
     @property
@@ -136,12 +138,16 @@ class Handle:
         if not self._hooks:
             return
         while self._hooks:
-            self._hooks.pop().remove()
+            self._hooks.popitem()[1].remove()
         self._pushes.wait()
         self._pushes = Pushes(self.regularizer)  # which frees the graph
         _attached[self._optimizer].remove(self.regularizer.name)
         for name in _STATE:
             self._optimizer.param_groups[0].pop(self._key(name), None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is attached to nothing, as a copy of an optimiser has no hooks."""
+        return vars(self) | {"_hooks": {}, "_pushes": Pushes(self.regularizer)}
 
     def __repr__(self) -> str:
         return f"attached with coefficient {self.coefficient or self._coefficient}: {self.regularizer}"
@@ -186,7 +192,7 @@ class Handle:
     def _after_step(self, *arguments: object) -> None:
         if self._stepping:
             self._set("steps", self.state_dict()["steps"] + 1)
-        self._stepping = self._begun = False
+        self._stepping, self._starts = False, 0
 
     def _push(self) -> None:
         held, self._value = self._held(), None
@@ -197,11 +203,12 @@ class Handle:
             self._balance(1.0 if scale is None else float(scale))
         if not (coefficient := self.coefficient):
             return
-        value, parameters, pushes = self._pushes.finish(self._draw())
-        add_gradients(parameters, pushes if scale is None else torch._foreach_mul(pushes, scale), coefficient)
+        value, found = self._pushes.finish(self._draw())
+        pushes = list(found.values())
+        add_gradients(list(found), pushes if scale is None else torch._foreach_mul(pushes, scale), coefficient)
         self._value = value.clone()
-        if self._pushes.replayed.graph and len(self._hooks) == 2 and self._last.requires_grad:
-            self._hooks.append(self._last.register_hook(torch.compiler.disable(self._in_backward)))
+        if self._pushes.replayed.graph and "backward" not in self._hooks and self._last.requires_grad:
+            self._hooks["backward"] = self._last.register_hook(torch.compiler.disable(self._in_backward))
 
     def _balance(self, scale: float) -> None:
         steps = self.state_dict()["steps"]
@@ -214,9 +221,14 @@ class Handle:
 
     def _in_backward(self, gradient: Tensor) -> None:
         """Once a step, however many backward passes add up in it; but anew if the gradients were thrown away."""
-        if self.coefficient and (self._last.grad is None or not self._begun):
+        if not self.coefficient or (self._starts and self._last.grad is not None):
+            return
+        self._starts += 1
+        if self._starts <= _MOST_STARTS:
             self._pushes.start(self._draw())
-            self._begun = True
+        else:  # the optimiser may have been given up, while the model trains on
+            self._pushes.wait()
+            self._hooks.pop("backward").remove()
 
     def _draw(self) -> Tensor | None:
         """One draw a step. After a resume it catches up, so the generator's state need not be stored."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kernbench.regularizers.api import Regularizer
 from kernbench.regularizers.names import STRENGTH
+from kernbench.regularizers.pushes import in_parameters
 
 PATIENCE = 100  # steps to wait for the loss to reach the covered layers
 _REACHED = 0.05  # their gradient's typical entry, as a share of the whole network's
@@ -16,6 +17,7 @@ _NUDGE = 0.1  # of each weight's size
 _STEEPER = 2.0  # a nudge multiplies the gradient by more than this only near a minimum
 NOTHING = "the loss or the penalty has no gradient in the covered layers. Give the coefficient as a number."
 _ROUNDING = 1e-6  # a penalty that changes by a smaller share over the weights' whole length is flat
+_LEAST_VALUE = 1e-3  # as a value near 0 may itself be rounding
 log = logging.getLogger(__name__)
 
 
@@ -40,27 +42,21 @@ def balanced(
 def _penalty_slope(regularizer: Regularizer) -> float:
     """Near a minimum the slope says nothing of the penalty's scale, and dividing by it would wreck training."""
     generator = torch.Generator().manual_seed(0)
-    noise = regularizer.draw(generator)
-
-    def slope(weights: Sequence[Tensor], by: Sequence[Tensor]) -> float:
-        found = torch.autograd.grad(regularizer.at(weights, noise), by, allow_unused=True)
-        return _norm([gradient for gradient in found if gradient is not None])
-
-    weights = [weight.detach().requires_grad_() for weight in regularizer.weights()]
-    nudged = [_nudged(weight, generator) for weight in weights]
-    here, nearby = slope(weights, weights), slope(nudged, nudged)
-    if max(here, nearby) * _norm(weights) < _ROUNDING * max(abs(regularizer.at(weights, noise).item()), 1e-3):
+    noise, weights = regularizer.draw(generator), regularizer.weights()
+    value, *slopes = regularizer.gradients_at(weights, noise)
+    _, *nearby = regularizer.gradients_at([_nudged(weight, generator) for weight in weights], noise)
+    here, there = _norm(slopes), _norm(nearby)
+    if max(here, there) * _norm(weights) < _ROUNDING * max(abs(value.item()), _LEAST_VALUE):
         return 0.0
-    if nearby > _STEEPER * here:
+    if there > _STEEPER * here:
         log.warning("%s starts near its minimum, so auto goes by its gradient a little way off", regularizer.name)
-        return nearby
-    return slope(regularizer.weights(), regularizer.parameters())
+        slopes = nearby
+    return _norm(list(in_parameters(regularizer, weights, slopes).values()))
 
 
-@torch.no_grad()
 def _nudged(weight: Tensor, generator: torch.Generator) -> Tensor:
-    size = _NUDGE * _typical([weight])
-    return weight.add(torch.randn(weight.shape, generator=generator).to(weight), alpha=size).requires_grad_()
+    change = torch.randn(weight.shape, generator=generator, device="cpu").to(weight)
+    return weight.detach().add(change, alpha=_NUDGE * _typical([weight]))
 
 
 def _gradients(parameters: Iterable[Tensor]) -> list[Tensor]:

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from kernbench.hardware import streams
 from kernbench.regularizers.api import Regularizer
-from kernbench.regularizers.engines.precision import working_dtype
 from kernbench.regularizers.engines.replayed import Replayed
 
 
@@ -23,7 +22,6 @@ class Pushes:
 
     def __init__(self, regularizer: Regularizer) -> None:
         self.regularizer, self.replayed = regularizer, Replayed()
-        regularizer.replayed = None  # the graph here holds more of the work
         self._weights: list[Tensor] = []
         self._started: _Started | None = None
 
@@ -47,50 +45,35 @@ class Pushes:
         return [weight._version for weight in self._weights]
 
     @torch.enable_grad()
-    def finish(self, noise: Tensor | None) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        """The value, some parameters, and the gradient in each. They hold until the next `start` or `finish`."""
+    def finish(self, noise: Tensor | None) -> tuple[Tensor, dict[Tensor, Tensor]]:
+        """The value, and the gradient in each parameter. They hold until the next `start` or `finish`."""
         results, graph, weights = self.wait(), self.replayed.graph, self.regularizer.weights()
         self._weights = [weight.detach() for weight in weights]
-        replayable = self._replayable(weights)
+        replayable = self.regularizer.replayable(weights)
         if replayable:
-            self.replayed.follow(self._work, self._weights, noise, *self.regularizer.options.values())
+            self.replayed.follow(
+                self.regularizer.gradients_at, self._weights, noise, *self.regularizer.options.values()
+            )
         if not (replayable and self.replayed.graph):
-            results = self._work(self._weights, noise)
+            results = self.regularizer.gradients_at(self._weights, noise)
         elif results is None or self.replayed.graph is not graph:
             results = self.replayed.graph(noise)
-        return results[0], *self._to_parameters(weights, results[1:])
+        return results[0], in_parameters(self.regularizer, weights, results[1:])
 
-    def _replayable(self, weights: list[Tensor]) -> bool:
-        r = self.regularizer
-        device = weights[0].device
-        if (
-            device.type != "cuda"
-            or r.penalty.on_host
-            or streams.capturing(device)
-            or r.engine != "fast"
-            or not r.penalty.head
-        ):
-            return False
-        return all(type(w if w.is_leaf else w._base) is torch.nn.Parameter and w.device == device for w in weights)
 
-    @torch.enable_grad()
-    def _work(self, weights: Sequence[Tensor], noise: Tensor | None) -> list[Tensor]:
-        """On leaves of its own: the parameters' nodes belong to the user's stream, and would break a capture."""
-        leaves = [weight.detach().to(working_dtype(weight.dtype)).requires_grad_() for weight in weights]
-        value = self.regularizer.at(leaves, noise)
-        return [value.detach(), *torch.autograd.grad(value, leaves, materialize_grads=True)]
-
-    def _to_parameters(self, weights: list[Tensor], pushes: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """Most weights are parameters. The others are cut, computed or gathered from some."""
-        found = {weight: push for weight, push in zip(weights, pushes, strict=True) if weight.is_leaf}
-        if made := [(weight, push) for weight, push in zip(weights, pushes, strict=True) if not weight.is_leaf]:
-            parameters, (outputs, slopes) = self.regularizer.parameters(), zip(*made, strict=True)
-            for parameter, push in zip(
-                parameters, torch.autograd.grad(outputs, parameters, slopes, allow_unused=True), strict=True
-            ):
-                if push is not None:
-                    found[parameter] = found[parameter] + push if parameter in found else push
-        return list(found), list(found.values())
+def in_parameters(
+    regularizer: Regularizer, weights: Sequence[Tensor], slopes: Sequence[Tensor]
+) -> dict[Tensor, Tensor]:
+    """The gradient in each parameter. Most weights are one; the others are cut, computed or gathered from some."""
+    pairs = list(zip(weights, slopes, strict=True))
+    found = {weight: slope for weight, slope in pairs if weight.is_leaf}
+    if made := [(weight, slope) for weight, slope in pairs if not weight.is_leaf]:
+        parameters, (outputs, given) = regularizer.parameters(), zip(*made, strict=True)
+        pushes = torch.autograd.grad(outputs, parameters, given, allow_unused=True)
+        for parameter, push in zip(parameters, pushes, strict=True):
+            if push is not None:
+                found[parameter] = found[parameter] + push if parameter in found else push
+    return found
 
 
 @torch.no_grad()

@@ -291,6 +291,14 @@ def test_it_acts_without_the_handle_and_the_model_still_pickles():
     assert_same(pickle.loads(pickle.dumps(train(model, optimizer))), with_loss_term())
 
 
+def test_a_model_that_keeps_its_handle_can_be_copied_and_saved():
+    model, optimizer, model.handle = attached()
+    train(model, optimizer, [0])
+    for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert other.handle.values == model.handle.values
+    assert_same(train(model, optimizer, [1, 2]), with_loss_term())
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -319,7 +327,7 @@ def replaying(monkeypatch):
     model, optimizer, handle = attached("srip")
     replays = []
     handle._pushes.replayed = Replayed(lambda record: record() or (lambda: replays.append(record())))
-    handle._pushes._replayable = lambda weights: True
+    handle.regularizer.replayable = lambda weights: True
     train(model, optimizer, range(4))
     replays.clear()
     return model, optimizer, replays
@@ -354,3 +362,9 @@ def test_a_started_graph_is_not_trusted_once_the_weights_change(replaying, chang
             loss_at(each, 4).backward()
         its.step()
     assert_same(model, other)
+
+
+def test_an_optimiser_that_is_given_up_stops_starting_its_graph(replaying):
+    model, _, replays = replaying
+    train(model, sgd(model), range(6))
+    assert len(replays) == 2 and not model.fc.bias._backward_hooks

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from kernbench import Regularizer, penalty
+from kernbench.regularizers.engines import fast
 from tests.helpers import NAMES
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
@@ -200,7 +201,7 @@ def test_the_values_by_layer_add_up_to_the_next_call(name):
         (lambda model: Regularizer(model, None), "by its name"),
         (lambda model: Regularizer(model, "so", seed="0"), "seed must be"),
         (lambda model: Regularizer(model, "so", normalize="no"), "True or False"),
-        (lambda model: Regularizer(model, "so").at([], None), "0 weights"),
+        (lambda model: Regularizer(model, "so").gradients_at([], None), "0 weights"),
         (lambda model: penalty(model[1].weight, "so"), "name comes first"),
         (lambda model: penalty("so", model[1]), "floating-point tensor"),
         (lambda model: penalty("srip", model[1].weight, generator=3), "torch.Generator"),
@@ -209,3 +210,13 @@ def test_the_values_by_layer_add_up_to_the_next_call(name):
 def test_bad_arguments(call, words):
     with pytest.raises(ValueError, match=words):
         call(separable())
+
+
+def test_like_layers_are_batched_only_as_far_as_memory_allows(monkeypatch):
+    regularizer = Regularizer(nn.Sequential(*(nn.Linear(9, 9) for _ in range(5))), "srip", layers="*")
+    weights, noise = regularizer.weights(), regularizer.draw()
+    together, sizes, batch = regularizer.gradients_at(weights, noise), [], fast._batch
+    monkeypatch.setattr(fast, "_MOST_ENTRIES", 2 * 81)
+    monkeypatch.setattr(fast, "_batch", lambda task, some, *more: sizes.append(len(some)) or batch(task, some, *more))
+    torch.testing.assert_close(regularizer.gradients_at(weights, noise), together)
+    assert sizes == [2, 2, 1]

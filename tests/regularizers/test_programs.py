@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from kernbench.checks.agreement import close_pair, engine_errors
+from kernbench.checks.agreement import close_pair, engine_errors, value_and_gradient
 from kernbench.regularizers.backends.choice import forced
 from kernbench.regularizers.backends.portable import Edges, Portable
 from tests.helpers import ON_DEVICE, weight
@@ -147,3 +147,10 @@ def test_few_launches_and_every_program_compiles_for_three_cards(request):
     done = subprocess.run(command, cwd=request.config.rootpath, env=compiling, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("launches") == len(ON_DEVICE) and done.stdout.count("variants") == 3 * 7
+
+
+@pytest.mark.parametrize("name", ["eadk", "mma"])
+def test_tiny_weights_stay_finite(name):
+    with forced(Triton()):
+        found = value_and_gradient(name, weight(8, 4, 3, 3, scale=1e-20).to(DEVICE))
+    assert all(each.isfinite().all() for each in found)

@@ -57,6 +57,12 @@ def test_a_slower_route_is_left(card, clock):
     assert right_result() and card[0].routes == {"products": "slower"}
 
 
+def test_in_a_distributed_job_the_clock_does_not_choose(card, clock, monkeypatch):
+    clock.reverse()
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    assert card[0].verdict("products").taken
+
+
 @pytest.mark.parametrize(
     ("program", "reason"),
     [
@@ -95,7 +101,7 @@ def replaying(name, capture):
     model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.Conv2d(4, 4, 3))
     ours, eager = (kernbench.Regularizer(model, name, layers="*") for _ in range(2))
     ours.replayed = Replayed(capture)
-    ours._compute = lambda weights: ours.replayed
+    ours.replayable = lambda weights: True
     return model, ours, eager
 
 

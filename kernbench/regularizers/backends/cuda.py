@@ -85,6 +85,8 @@ class Tried(Triton):
     def verdict(self, route: str) -> Verdict:
         if route not in self.verdicts:
             self.verdicts[route] = probes.try_route(route, self.with_every_route(), self.device)
+            # Replicas that chose by the clock could choose differently, and their weights would drift apart.
+            self.verdicts[route].timed = not (torch.distributed.is_available() and torch.distributed.is_initialized())
         return self.verdicts[route]
 
     def _by(self, route: str, operand: Tensor, fast: Callable[[], Result], portable: Callable[[], Result]) -> Result:

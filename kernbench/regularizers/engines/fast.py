@@ -17,6 +17,7 @@ from kernbench.regularizers.engines.precision import full_precision, working_dty
 from kernbench.regularizers.engines.reference import reference_sum
 from kernbench.regularizers.engines.task import Task
 
+_MOST_ENTRIES = 1 << 26  # of a batch's weights or Gram matrices; a large transformer's would not fit at once
 _CROWDED = 8  # in so few dimensions close pairs are the rule, so a GPU, which cannot look, takes float64
 
 
@@ -61,7 +62,12 @@ def _batches(task: Task, weights: Sequence[Tensor]) -> list[list[int]]:
     for i, (weight, layout) in enumerate(zip(weights, task.layouts, strict=True)):
         key = _likeness(task, weight, layout) if backend_for(weight).worth_batching(weight) else i
         batches.setdefault(key, []).append(i)
-    return list(batches.values())
+    parts = []
+    for members in batches.values():
+        first = weights[members[0]]
+        most = max(1, _MOST_ENTRIES // max(first.numel(), len(first) ** 2 // task.layouts[members[0]].groups))
+        parts += [members[start : start + most] for start in range(0, len(members), most)]
+    return parts
 
 
 def _likeness(task: Task, weight: Tensor, layout: Layout) -> tuple[object, ...]:

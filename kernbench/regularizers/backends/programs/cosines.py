@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from kernbench.regularizers.backends.programs import launch
-from kernbench.regularizers.limits import DEAD, RESOLVED, cosine_limit
+from kernbench.regularizers.limits import DEAD, RESOLVED, SHORTEST, cosine_limit
 
 _RUN, _ROWS, _COLUMNS = 512, 16, 128
 
@@ -21,7 +21,7 @@ def to_cosines(stack: Tensor, squares: Tensor, matrix: Tensor, filters: int) -> 
     """An instance takes one filter. Unlike the portable route, it measures all close pairs, not just the closest."""
     inverse, cosecants = torch.empty_like(squares), torch.empty_like(stack)
     sizes = *_sizes(stack), matrix.shape[2], filters
-    limits = {"DEAD": DEAD**2, "RESOLVED": RESOLVED, "LIMIT": cosine_limit(torch.float32)}
+    limits = {"DEAD": DEAD**2, "SHORTEST": SHORTEST**2, "RESOLVED": RESOLVED, "LIMIT": cosine_limit(torch.float32)}
     launch.launch(_to_cosines, squares.numel(), stack, cosecants, inverse, squares, matrix, *sizes, **limits, RUN=_RUN)
     return inverse, cosecants
 
@@ -45,7 +45,7 @@ def _gap(first, first_scale, second, second_scale, width, RUN: tl.constexpr):
 @triton.jit
 def _to_cosines(
     stack, cosecants, inverse, squares, matrix, shifts, shift_stride, count, width, filters,
-    DEAD: tl.constexpr, RESOLVED: tl.constexpr, LIMIT: tl.constexpr, RUN: tl.constexpr,
+    DEAD: tl.constexpr, SHORTEST: tl.constexpr, RESOLVED: tl.constexpr, LIMIT: tl.constexpr, RUN: tl.constexpr,
 ):  # fmt: skip
     row = tl.program_id(0).to(tl.int64)
     group, layer, run = row // count * count, row // filters * filters, tl.arange(0, RUN)
@@ -53,7 +53,7 @@ def _to_cosines(
     for start in range(0, filters, RUN):
         some = tl.load(squares + layer + start + run, start + run < filters, 0.0)
         largest = tl.maximum(largest, tl.where(some == some, some, float("inf")))  # a NaN leaves no filter live
-    floor = DEAD * tl.max(largest)
+    floor = tl.maximum(DEAD * tl.max(largest), SHORTEST)
     own = _inverse_norm(tl.load(squares + row), floor)
     tl.store(inverse + row, own)
     for start in range(0, count, RUN):
