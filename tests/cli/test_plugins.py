@@ -24,7 +24,7 @@ def test_the_readme_shows_the_examples(name):
 
 def test_the_own_loop_example_runs():
     example = runpy.run_path(str(MINE.parent / "own_loop.py"))
-    assert example["loss"].isfinite() and len(example["regularizer"].layers) == 16
+    assert example["loss"].isfinite() and len(example["handle"].values) == 16 and example["handle"].coefficient > 0
 
 
 def test_a_plugin_works_in_every_command(cli, tiny):
