@@ -1,10 +1,20 @@
 """torch's Muon on flattened kernels, and AdamW for the rest, as one optimiser that a CUDA graph can hold."""
 
+import contextlib
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.overrides import TorchFunctionMode
+
+
+class InFloat32(TorchFunctionMode):
+    """torch's Muon orthogonalises in bfloat16, whose products most CPUs have to emulate."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+        return arguments[0].clone() if function is Tensor.bfloat16 else function(*arguments, **named or {})
 
 
 class MuonAndAdamW(Optimizer):
@@ -38,7 +48,8 @@ class MuonAndAdamW(Optimizer):
         if not kernels:
             return
         torch._foreach_zero_(self._updates)
-        self._muon.step()
+        with InFloat32() if kernels[0].is_cpu else contextlib.nullcontext():
+            self._muon.step()
         self._muon.zero_grad()
         lr, decay = self.param_groups[0]["lr"], self.param_groups[0]["weight_decay"]
         torch._foreach_mul_(kernels, 1 - lr * decay)

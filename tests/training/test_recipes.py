@@ -1,5 +1,6 @@
 """Optimisers, rates that change every step, label smoothing and the auto coefficient."""
 
+import contextlib
 import copy
 import math
 from pathlib import Path
@@ -15,6 +16,7 @@ from kernbench.models.blueprint import Blueprint
 from kernbench.runs.names import OPTIMIZERS
 from kernbench.suite.expansion import load
 from kernbench.training import checkpoint, optimizers, run
+from kernbench.training.muon import InFloat32
 from kernbench.training.preparation import set_up
 from kernbench.training.step import Rates, Step
 from kernbench.training.stepper import Stepper
@@ -51,9 +53,20 @@ def test_each_optimiser_is_torch_s(name):
         for parameter, matrix in matrices.items():
             matrix.grad = parameter.grad.flatten(1)
         step.update()
-        for optimizer in theirs:
-            optimizer.step()
+        with InFloat32():
+            for optimizer in theirs:
+                optimizer.step()
     torch.testing.assert_close(list(step.model.parameters()), list(model.parameters()), rtol=1e-5, atol=1e-6)
+
+
+def test_muon_in_float32_is_torch_s_without_its_rounding():
+    updates = [torch.zeros(16, 48) for _ in range(2)]
+    for update, mode in zip(updates, (InFloat32(), contextlib.nullcontext()), strict=True):
+        update.grad = torch.randn(16, 48, generator=torch.Generator().manual_seed(0))
+        with mode:
+            torch.optim.Muon([update], lr=1.0).step()
+    assert 0 < torch.dist(*updates) < 0.05 * updates[0].norm()
+    assert [torch.equal(update, update.bfloat16().float()) for update in updates] == [False, True]
 
 
 def test_adamw_leaves_tokens_positions_norms_and_biases_undecayed():
