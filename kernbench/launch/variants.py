@@ -6,7 +6,6 @@ from typing import Any
 from kernbench.errors import InputError, blaming, unknown
 from kernbench.regularizers.methods import registry
 from kernbench.regularizers.methods.method import Method
-from kernbench.runs.names import usual_layers
 from kernbench.runs.settings import WRITTEN
 from kernbench.suite import schema
 from kernbench.suite.expansion import Suite, Variant
@@ -37,8 +36,7 @@ def settle(suite: Suite, variant: Variant, model: str, precisions: Sequence[str]
     if precision not in precisions:
         raise InputError(f"{suite.where('precision')}: this device has no {precision}. Use {' or '.join(precisions)}.")
     own = {"method": method.name, "options": options, "plugin": method.plugin, "precision": precision}
-    layers = variant.settings["layers"] if "layers" in variant.given else usual_layers(model)
-    return variant.settings | {"layers": layers} | idle | own
+    return variant.settings | {"layers": variant.layers_on(model)} | idle | own
 
 
 def warnings(suite: Suite) -> Iterator[str]:

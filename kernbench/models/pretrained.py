@@ -125,7 +125,7 @@ def _fitting(
 
 def _statistics(model: str, file: Path | None) -> Statistics | None:
     """A stored run knows its own. Any other weights of a library's model are taken to follow the library."""
-    if file and (record := store.read(file.parent)):
+    if file and file.name in (store.WEIGHTS, store.CHECKPOINT) and (record := store.read(file.parent)):
         return record.inputs and (torch.tensor(record.inputs["mean"]), torch.tensor(record.inputs["deviation"]))
     found = catalogue.in_library(model)
     return found[0].statistics(found[1]) if found else None

@@ -29,6 +29,9 @@ class Variant:
     shares: dict[str, Shares]  # its schedules, before they were fitted to its length
     given: frozenset[str] = frozenset()  # the settings that its entry or the suite gives
 
+    def layers_on(self, model: str) -> list[str]:
+        return self.settings["layers"] if "layers" in self.given else names.usual_layers(model)
+
 
 @dataclass
 class Suite:

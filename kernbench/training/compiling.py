@@ -19,6 +19,8 @@ _verdicts: dict[tuple[object, ...], Verdict] = {}
 
 def compile_network(step: Step, batch: Batch) -> Verdict:
     """For batches of this size. The first verdict on a network stands for its other runs, so all are alike."""
+    from torch._inductor import config as inductor
+
     size, compiled = len(batch[0]), torch.compile(network_loss, fullgraph=True, dynamic=False)
     key = repr(step.model), size, step.precision, step.device
 
@@ -35,7 +37,8 @@ def compile_network(step: Step, batch: Batch) -> Verdict:
         errors = [largest_error(change(step, way).values(), exact) for way in (fast, eager)]
         return max(0.0, errors[0] - 2 * errors[1]), fast, eager
 
-    with undone(step), torch._dynamo.config.patch(recompile_limit=_MOST_VARIANTS):
+    same_dropout = inductor.patch(fallback_random=True)  # as the eager step's, which it is checked against
+    with undone(step), torch._dynamo.config.patch(recompile_limit=_MOST_VARIANTS), same_dropout:
         step.set_rates(Rates(lr=0.01, weight_decay=0, coefficient=0))
         if key not in _verdicts:
             _verdicts[key] = trial(COMPILED, step.device, _TOLERANCE, set_up)

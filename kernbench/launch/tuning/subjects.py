@@ -72,6 +72,7 @@ def distinct_rows(suite: Suite, plain: Variant) -> Sequence[Variant]:
         if "lr" not in own and any(variant.settings[name] != plain.settings[name] for name in RATE_SHAPE):
             own.insert(0, "lr")
         settings = [value for name, value in variant.settings.items() if name not in (*SHARED, *RATE_SHAPE, *OWN)]
+        settings += map(variant.layers_on, suite.models)
         twin = kept.setdefault(
             repr([variant.method, method_of(suite, variant).resolve(variant.options), settings]), variant
         )
