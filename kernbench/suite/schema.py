@@ -56,6 +56,12 @@ def _number(value: Any) -> Any:
     return value
 
 
+def _percent(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"\d{1,3}(\.\d{1,9})? ?%", value.strip(), re.ASCII):
+        return float(Fraction(value.strip()[:-1]) / 100)
+    return value
+
+
 def _steps(value: Any) -> Any:
     if not isinstance(value, dict):
         return {0: value}
@@ -99,9 +105,10 @@ def _yes_or_no(value: Any) -> Any:
 
 def _one_of(kind: str, choices: Iterable[str]) -> Callable[[str], str]:
     def check(value: str) -> str:
-        if value.lower() not in choices:
-            raise ValueError(unknown(kind, value, choices))
-        return value.lower()
+        for choice in choices:
+            if names.bare(choice) == names.bare(value):
+                return choice
+        raise ValueError(unknown(kind, value, choices))
 
     return check
 
@@ -174,9 +181,11 @@ def _written_as(name: str) -> Any:
         return Annotated[Steps, WrapValidator(other_form), PlainSerializer(lambda value: value)]
     if name in SCHEDULES:
         return Steps
-    if kind in (int, float):
-        limits: dict[str, Any] = dict(key.limits)
-        return Annotated[Whole if kind is int else Amount, Field(**limits)]
+    limits: dict[str, Any] = dict(key.limits)
+    if kind is int:
+        return Annotated[Whole, Field(**limits)]
+    if kind is float:
+        return Annotated[Amount, Field(**limits), BeforeValidator(_percent)]
     if key.choices:
         word = Annotated[str, AfterValidator(_one_of(name, key.choices))]
         return Annotated[list[word], *Several] if kind == list[str] else word

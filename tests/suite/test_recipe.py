@@ -23,6 +23,11 @@ def test_a_curve_keeps_its_shape_at_any_length(settings, written, epochs):
     assert (found["lr"], found["lr_warmup"], found["lr_decay"]) == ({0: 1e-3}, 0.1, "cosine")
 
 
+def test_as_people_type_it(settings):
+    typed = settings("train_fraction: 10%\nlabel_noise: 2.5 %\naugment: MixUp, Resized_Crop\nnormalize: yes")
+    assert typed == settings("train_fraction: 0.1\nlabel_noise: 0.025\naugment: [resized-crop, mixup]\nnormalize: true")
+
+
 def test_a_plain_rate_replaces_the_whole_curve(settings):
     found = settings("optimizer: adamw\nlr: {peak: 1e-3, warmup: 2}", entry="{lr: 0.01}")
     assert (found["lr"], found["lr_warmup"], found["lr_decay"]) == ({0: 0.01}, 0, "none")
@@ -70,6 +75,7 @@ def test_when_the_coefficient_is_auto(settings, method, lines, entry, strength):
         ("{coefficient: automatic}", "give a number, a schedule or auto"),
         ("{coefficient: 1e-3, strength: 0.1}", "it is for `coefficient: auto`"),
         ("{strength: 0}", "greater than 0"),
+        ("{train_fraction: 120%}", "less than or equal to 1"),
         ("{label_smoothing: 1}", "less than 1"),
     ],
 )
