@@ -20,6 +20,7 @@ from kernbench.models.blueprint import Blueprint
 from kernbench.models.specimen import specimen
 from kernbench.regularizers.api import Regularizer, penalty
 from kernbench.regularizers.backends.choice import backend_on
+from kernbench.regularizers.engines.precision import as_published
 from kernbench.regularizers.layers import select
 from kernbench.regularizers.methods.registry import find
 from kernbench.regularizers.names import BASE
@@ -144,7 +145,8 @@ class Bench:
             return lambda: torch.mm(matrix, matrix)
 
         cases, yardstick = {pick: Case(functools.partial(set_up, *pick)) for pick in picked}, Case(product)
-        interleave([*cases.values(), yardstick], self.device, self.budget)
+        with as_published():
+            interleave([*cases.values(), yardstick], self.device, self.budget)
         return cases, [_row(subject, pick, case, yardstick) for pick, case in cases.items()]
 
     def _keep(self, rows: list[Timed], sample: Callable[[], tuple[str, Tensor]]) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from kernbench.hardware.streams import Fork
 from kernbench.models.specimen import contiguous_inputs
 from kernbench.regularizers.api import Regularizer
+from kernbench.regularizers.pushes import add_gradients
 from kernbench.regularizers.treatment import Choice, Treatment
 from kernbench.training import optimizers
 
@@ -113,7 +114,7 @@ class Step:
             loss.backward()
         if regularizer:
             self.totals[1].add_(penalty, alpha=size)
-            _add_gradients(self._penalised, pushes)
+            add_gradients(self._penalised, pushes)
         self.update()
 
     def loss(self, batch: Batch) -> Tensor:
@@ -136,16 +137,3 @@ class Step:
         for name, tensor in self.state().items():
             tensor.copy_(state[name])
         self.optimizer.zero_grad()
-
-
-def _add_gradients(parameters: Sequence[Tensor], pushes: Sequence[Tensor | None]) -> None:
-    """In one launch."""
-    gradients, additions = [], []
-    for parameter, push in zip(parameters, pushes, strict=True):
-        if parameter.grad is None:
-            parameter.grad = push
-        elif push is not None:
-            gradients.append(parameter.grad)
-            additions.append(push)
-    if gradients:
-        torch._foreach_add_(gradients, additions)
