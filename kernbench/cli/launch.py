@@ -1,7 +1,7 @@
 """What `train` and `tune` share: their options, and what those stand for."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -69,10 +69,18 @@ def choose_place(
     return Place.here(options.items(devices, "--devices") or [device])
 
 
-def load_suite(name: str, assignments: list[str] | None, epochs: int | None, methods: str | None) -> "Suite":
+def load_suite(
+    name: str, assignments: list[str] | None, epochs: int | None, methods: str | None, plugins: list[Path] | None
+) -> "Suite":
     from kernbench.suite.expansion import load
 
-    return load(name, assignments or (), epochs, options.items(methods, "--methods"))
+    def options_of(method: str) -> Collection[str]:
+        from kernbench.regularizers.methods.registry import everything
+
+        options.load_plugins(plugins)
+        return everything()[method].options if method in everything() else ()
+
+    return load(name, assignments or (), epochs, options.items(methods, "--methods"), options_of)
 
 
 def listing(jobs: Sequence[Job], where: "Place", estimate: bool) -> Table:

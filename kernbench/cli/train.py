@@ -34,7 +34,7 @@ def train(
     form: options.FormatOption = Format.table,
 ) -> None:
     """Train a suite's runs and compare them. Run it again to resume."""
-    suite = launch.load_suite(name, assignments, epochs, methods)
+    suite = launch.load_suite(name, assignments, epochs, methods, plugins)
 
     from kernbench.launch import compiling, grid, place, slurm
 

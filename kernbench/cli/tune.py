@@ -54,7 +54,7 @@ def tune(
     if not 0 < validation <= 0.5:
         raise InputError(f"--validation {validation}: give a share above 0 and up to 0.5.")
     options.check_output(plot, "--plot")
-    suite = launch.load_suite(name, assignments, epochs, methods)
+    suite = launch.load_suite(name, assignments, epochs, methods, plugins)
 
     from kernbench.launch import compiling, grid, place, slurm
     from kernbench.launch.tuning import rounds, tuned

@@ -15,8 +15,8 @@ from kernbench.launch.variants import method_of, settle, warnings
 from kernbench.models import catalogue, pretrained
 from kernbench.models.blueprint import Blueprint
 from kernbench.models.specimen import specimen
-from kernbench.regularizers.api import Regularizer
 from kernbench.regularizers.layers import select
+from kernbench.regularizers.treatment import Choice
 from kernbench.runs.job import Job
 from kernbench.runs.settings import Settings
 from kernbench.suite.expansion import Suite
@@ -97,8 +97,8 @@ def _check_network(suite: Suite, data: _Facts, model: str, rows: Sequence[dict[s
                 covered = select(network, values["layers"])[0]
                 method.resolve(variant.options, [layer.layout for layer in covered])
                 if method.penalty:  # which refuses layers that it can do nothing on
-                    Regularizer(
-                        network, method.name, layers=values["layers"], normalize=values["normalize"], **variant.options
+                    Choice(method.name, "fast", values["layers"], variant.options, values["normalize"]).regularizer(
+                        network
                     )
     with blaming(suite.where("pretrained")):
         return pretrained.load(blueprint, suite.pretrained).digest if suite.pretrained else None

@@ -32,6 +32,10 @@ def settle(suite: Suite, variant: Variant, model: str, precisions: Sequence[str]
     if useless := sorted(variant.written & idle.keys()):
         raise InputError(f"{suite.where(*entry, useless[0])}: {method.name} has no penalty. Remove it.")
     options = _options(suite, variant, method)
+    if variant.settings["normalize"] and "normalize" in method.options:
+        raise InputError(
+            f"{suite.where('normalize')}: {method.name} has an option of that name. Write it under each method."
+        )
     precision = precisions[0] if variant.settings["precision"] == "auto" else variant.settings["precision"]
     if precision not in precisions:
         raise InputError(f"{suite.where('precision')}: this device has no {precision}. Use {' or '.join(precisions)}.")
@@ -67,7 +71,7 @@ def _unreached(suite: Suite, name: str) -> Iterator[str]:
 
 def _options(suite: Suite, variant: Variant, method: Method) -> dict[str, Any]:
     entry = ("methods", variant.entry)
-    if clash := sorted(method.options.keys() & schema.Entry.model_fields.keys()):
+    if clash := sorted(method.options.keys() & schema.Entry.model_fields.keys() - set(schema.YIELDING)):
         raise InputError(f"{method.source}: the option name {clash[0]!r} is a setting of kernbench. Choose another.")
     for name, value in variant.options.items():
         with blaming(suite.where(*entry, name)):

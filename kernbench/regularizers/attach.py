@@ -16,6 +16,7 @@ from kernbench.regularizers import balance
 from kernbench.regularizers.api import Regularizer
 from kernbench.regularizers.layers import Selector
 from kernbench.regularizers.layers.network import Layer
+from kernbench.regularizers.methods.registry import find
 from kernbench.regularizers.names import AUTO, STRENGTH
 from kernbench.regularizers.pushes import Pushes, add_gradients
 
@@ -49,6 +50,8 @@ def attach(
         coefficient = _amount('coefficient, unless it is "auto" or a function of the step,', coefficient)
     if strength is not None and coefficient != AUTO:
         raise InputError('strength sets the "auto" coefficient. Give one or the other.')
+    if strength is not None and "strength" in find(name).options:
+        raise InputError(f"strength could mean the option of {name}, or that of attach. Rename the option.")
     strength = STRENGTH if strength is None else _amount("strength", strength)
     return Handle(model, optimizer, _OnOptimizer(model, name, layers=layers, **options), coefficient, strength)
 

@@ -22,6 +22,10 @@ class Choice(NamedTuple):
     options: Mapping[str, Any] = {}
     normalize: bool = False
 
+    def regularizer(self, model: nn.Module) -> Regularizer:
+        given = {**self.options, "normalize": True} if self.normalize else self.options
+        return Regularizer(model, self.method, layers=self.layers, engine=self.engine or "fast", **given)
+
 
 class Treatment:
     """Making one changes the model, if the method does. `regularizer` is None if the method has no penalty."""
@@ -42,8 +46,7 @@ class Treatment:
         self._actions = on_each_layer(method.after_step)
         self.regularizer = None
         if method.penalty and choice.engine:
-            given = {**choice.options, "normalize": True} if choice.normalize else choice.options
-            self.regularizer = Regularizer(model, method.name, layers=choice.layers, engine=choice.engine, **given)
+            self.regularizer = choice.regularizer(model)
             self.regularizer.replayed = None  # the whole step is captured instead
 
     @torch.no_grad()

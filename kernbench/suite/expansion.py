@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -63,8 +63,17 @@ class Suite:
             )
 
 
-def load(source: str, assignments: Sequence[str] = (), epochs: int | None = None, only: Sequence[str] = ()) -> Suite:
-    """`source` is a path or a bundled name. `epochs` rescales every schedule; `only` picks labels."""
+def load(
+    source: str,
+    assignments: Sequence[str] = (),
+    epochs: int | None = None,
+    only: Sequence[str] = (),
+    options_of: Callable[[str], Collection[str]] = lambda method: (),
+) -> Suite:
+    """`source` is a path or a bundled name. `epochs` rescales every schedule; `only` picks labels.
+
+    `options_of` gives the names of a method's options.
+    """
     path = files.locate(source, Path())
     merged = files.read(path, assignments)
     values, methods = merged.values, merged.methods
@@ -94,6 +103,11 @@ def load(source: str, assignments: Sequence[str] = (), epochs: int | None = None
             labels.add(label)
             method = own.pop("method", written.lower())
             options = {key: own.pop(key) for key in list(own) if key not in WRITTEN}
+            for key in own.keys() & schema.YIELDING:
+                if key in options_of(method):
+                    options[key] = own.pop(key)
+                else:
+                    own |= schema.validate(schema.SuiteFile, {key: own[key]}, suite.where("methods", written))
             given = shared | own
             with blaming(suite.where("methods", written, "lr") if "lr" in own else suite.where("lr")):
                 settings, shares = recipe.filled(method, given, epochs, bool(suite.pretrained))

@@ -200,12 +200,17 @@ _FIELDS: dict[str, Any] = {name: (_written_as(name), None) for name in WRITTEN}
 _CONFIG = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True, extra="forbid")
 _Settings: Any = create_model("Settings", __config__=_CONFIG, **_FIELDS)
 
+# Under a plug-in that has an option of such a name, the key is the option. So it is checked once the method is known.
+YIELDING = ("strength", "normalize")
+
 
 class Entry(_Settings):
     """One labelled method. Other keys are the method's own options."""
 
     model_config = ConfigDict(extra="allow")
 
+    strength: Any = None
+    normalize: Any = None
     method: Annotated[Text, AfterValidator(str.lower)] = ""
     sweep: dict[str, Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1)]] = {}
 

@@ -22,6 +22,7 @@ from kernbench.regularizers.methods.registry import find
 from kernbench.regularizers.treatment import Choice
 from kernbench.runs.job import Job
 from kernbench.runs.record import Inputs
+from kernbench.runs.settings import Settings
 from kernbench.training import draws, optimizers
 from kernbench.training.step import Step
 from kernbench.training.stepper import Stepper
@@ -38,6 +39,10 @@ class Prepared(NamedTuple):
 def derive(seed: int, *purpose: object) -> int:
     """An independent seed for each purpose and epoch. So no generator has state to carry between epochs."""
     return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:4])
+
+
+def choice_of(settings: Settings) -> Choice:
+    return Choice(settings.method, settings.engine, settings.layers, settings.options, settings.normalize)
 
 
 def set_up(job: Job, device: torch.device) -> Prepared:
@@ -64,11 +69,16 @@ def set_up(job: Job, device: torch.device) -> Prepared:
     statistics = mean.expand(plan.channels), deviation.expand(plan.channels)
     train = DeviceImages(_with_channels(data.train, plan.channels), statistics, device, settings.augment, data.classes)
     test = DeviceImages(_with_channels(data.test, plan.channels), statistics, device)
-    choice = Choice(settings.method, settings.engine, settings.layers, settings.options, settings.normalize)
     make_optimizer = optimizers.named(settings.optimizer, settings.momentum)
     torch.manual_seed(derive(settings.seed, "weights"))
     step = Step(
-        train, make_model, make_optimizer, choice, settings.precision, settings.label_smoothing, tried.channels_last
+        train,
+        make_model,
+        make_optimizer,
+        choice_of(settings),
+        settings.precision,
+        settings.label_smoothing,
+        tried.channels_last,
     )
     if step.regularizer and settings.plugin and tried.random:
         draws.keep_apart(step.regularizer, device)

@@ -1,4 +1,5 @@
 import importlib
+import json
 import pickle
 import runpy
 import sys
@@ -124,3 +125,26 @@ def test_names_that_are_taken(cli, tiny):
         kernbench.register("mine")(lambda weight, groups=1: weight.sum())
     kernbench.register("mine")(lambda weight, lr=1: weight.sum())
     assert "'lr' is a setting" in cli("train tiny.yaml --set methods=mine", status=2).err
+
+
+def test_a_suite_still_gives_a_plugin_its_own_strength_and_normalize(cli, tiny):
+    Path("mine.py").write_text(
+        HEADER.replace("stride", "strength: float = 1.0, normalize: str = 'l2'")
+        + "    return strength * weight.square().sum()\n"
+    )
+    methods = "methods={mine: {coefficient: 1e-3, strength: 0, normalize: max}, eadk: {strength: 20%, normalize: yes}}"
+    cli("train --plugin mine.py --out runs --epochs 1", tiny, "--set", methods)
+    ours, theirs = (
+        json.loads(next(Path("runs").glob(f"*-{name}-*/run.json")).read_text()) for name in ("mine", "eadk")
+    )
+    assert ours["settings"]["options"] == {"strength": 0, "normalize": "max"} and ours["epochs"][0]["penalty"] == 0
+    assert (theirs["settings"]["strength"], theirs["settings"]["normalize"]) == (0.2, True)
+    for command, setting, message in [
+        ("train", "methods={eadk: {strength: 0}}", "eadk: strength: it must be greater than 0"),
+        ("train", "normalize=true", "mine has an option of that name"),
+        ("tune", "seeds=0", "Give it a coefficient"),
+    ]:
+        given = ["--set", "methods={base: , mine: }", "--set", setting]
+        assert message in cli(f"{command} --plugin mine.py --dry-run", tiny, *given, status=2).err
+    with pytest.raises(ValueError, match="could mean"):
+        kernbench.attach(model := torch.nn.Linear(2, 2), torch.optim.SGD(model.parameters()), "mine", strength=1)

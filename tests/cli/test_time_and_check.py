@@ -10,6 +10,7 @@ import kernbench
 from kernbench.hardware import memory
 from kernbench.regularizers import api
 from kernbench.regularizers.backends import persistence
+from kernbench.regularizers.engines import precision
 from kernbench.regularizers.methods.registry import METHODS
 from kernbench.training import step
 from tests.helpers import NAMES
@@ -57,6 +58,15 @@ def test_time_a_model_by_a_clock_that_only_the_work_advances(cli, monkeypatch):
             pytest.approx(4),
             None,
         )
+
+
+def test_the_reference_is_timed_under_torch_s_own_precision(cli, monkeypatch):
+    seen, reference_sum = [], api.reference_sum
+    monkeypatch.setattr(
+        api, "reference_sum", lambda *given: seen.append(bool(precision._published)) or reference_sum(*given)
+    )
+    cli("time --shapes 8x4 --methods ocnn --engine reference --budget 0")
+    assert seen and all(seen)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's")

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 import torch
 
-from kernbench.regularizers.api import Regularizer
 from kernbench.regularizers.names import STRENGTH
 from kernbench.runs.job import Job
 from kernbench.runs.settings import Settings
 from kernbench.training.balance import balanced_coefficients
-from kernbench.training.preparation import set_up
+from kernbench.training.preparation import choice_of, set_up
 
 _MOST_IMAGES = 256
 
@@ -21,8 +20,5 @@ def own_scales(plain: Job, methods: Sequence[Settings]) -> list[float | None]:
     run = set_up(dataclasses.replace(plain, settings=settings), torch.device("cpu"))
     step = run.stepper.step
     batches = run.train.epoch(min(settings.batch_size, _MOST_IMAGES), torch.Generator().manual_seed(0))
-    regularizers = [
-        Regularizer(step.model, each.method, layers=each.layers, normalize=each.normalize, **each.options)
-        for each in methods
-    ]
+    regularizers = [choice_of(each).regularizer(step.model) for each in methods]
     return balanced_coefficients(step, settings, batches, regularizers, STRENGTH)

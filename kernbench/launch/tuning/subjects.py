@@ -55,6 +55,8 @@ def check_tunable(suite: Suite, plain: Variant) -> None:
         for name in (*SHARED, *OWN):
             if f" {name}=" in variant.label.removeprefix(variant.entry):
                 raise InputError(f"{where}: it sweeps {name}, which tune searches itself. Remove that sweep.")
+        if variant.settings["strength"] and "strength" in method_of(suite, variant).options:
+            raise InputError(f"{where}: its own option hides the strength that tune searches. Give it a coefficient.")
         for name in fixed:
             if name not in (*SHARED, "validation") and variant.settings[name] != plain.settings[name]:
                 raise InputError(

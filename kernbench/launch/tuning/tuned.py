@@ -33,7 +33,8 @@ def write_suite(suite: Suite, variants: Sequence[Variant], folder: Path) -> Path
 def _text(suite: Suite, variants: Sequence[Variant], folder: Path) -> str:
     methods = {}
     for variant in variants:
-        unused = idle_settings(method_of(suite, variant))
+        method = method_of(suite, variant)
+        unused = idle_settings(method) | method.options
         own = {key: value for key, value in _as_written(variant).items() if key not in unused}
         methods[variant.label] = {"method": variant.method} | own | variant.options
     first = next(iter(methods.values()))
