@@ -10,6 +10,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.utils.hooks import RemovableHandle
 
 from kernbench.errors import InputError
 from kernbench.regularizers import balance
@@ -19,9 +20,9 @@ from kernbench.regularizers.layers.network import Layer
 from kernbench.regularizers.methods.registry import find
 from kernbench.regularizers.names import AUTO, STRENGTH
 from kernbench.regularizers.pushes import Pushes, add_gradients
+from kernbench.regularizers.stepping import StepHooks, innermost
 
 Coefficient = float | Literal["auto"] | Callable[[int], float]
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 _STATE = ("steps", "unit")  # `unit` is the auto coefficient at strength 1, and 0 until that is known
 _MOST_STARTS = 2  # beside backward passes, between two steps
@@ -45,7 +46,7 @@ def attach(
     `coefficient` is a number, a function of the steps taken, or "auto". That is fixed in the first step, so that the
     penalty's gradient has `strength` (0.1) times the norm of the loss's. The rest is as for `Regularizer`.
     """
-    optimizer = _stepping(optimizer)
+    optimizer = innermost(optimizer)
     if not callable(coefficient) and coefficient != AUTO:
         coefficient = _amount('coefficient, unless it is "auto" or a function of the step,', coefficient)
     if strength is not None and coefficient != AUTO:
@@ -98,13 +99,11 @@ class Handle:
         _attached[optimizer].add(regularizer.name)
         self._value: Tensor | None = None
         self._noise: Tensor | None = None
-        self._draws, self._starts, self._stepping = 0, 0, False
+        self._draws = self._starts = 0
         # The backward pass reaches this one first. Unlike a module's hooks, a tensor's are not copied or saved.
         self._last = [p for p in model.parameters() if p in held][-1]
-        self._hooks = {
-            "before": optimizer.register_step_pre_hook(torch.compiler.disable(self._before_step)),
-            "after": optimizer.register_step_post_hook(torch.compiler.disable(self._after_step)),
-        }
+        self._hooks = StepHooks(self._push, self._done).register(optimizer)
+        self._backward_hook: RemovableHandle | None = None
         self.load_state_dict(self.state_dict())
 
     @property
@@ -141,8 +140,8 @@ class Handle:
         if not self._hooks:
             return
         while self._hooks:
-            self._hooks.popitem()[1].remove()
-        self._pushes.wait()
+            self._hooks.pop().remove()
+        self._stop_overlapping()
         self._pushes = Pushes(self.regularizer)  # which frees the graph
         _attached[self._optimizer].remove(self.regularizer.name)
         for name in _STATE:
@@ -150,7 +149,7 @@ class Handle:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is attached to nothing, as a copy of an optimiser has no hooks."""
-        return vars(self) | {"_hooks": {}, "_pushes": Pushes(self.regularizer)}
+        return vars(self) | {"_hooks": [], "_backward_hook": None, "_pushes": Pushes(self.regularizer)}
 
     def __repr__(self) -> str:
         return f"attached with coefficient {self.coefficient or self._coefficient}: {self.regularizer}"
@@ -169,49 +168,26 @@ class Handle:
         held = self.regularizer.held = set(self._parameters())
         return held
 
-    def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments | None:
-        if self._stepping:  # a subclass has called its parent's step, which runs the hooks again
-            return None
-        closure = kwargs.get("closure") or next(filter(callable, args[1:2]), None)
-        if closure is None:
-            self._push()
-            self._stepping = True
-            return None
+    def _done(self) -> None:
+        self._set("steps", self.state_dict()["steps"] + 1)
+        self._starts = 0
 
-        def with_penalty() -> Any:
-            self._stepping = False  # in case it raises
-            loss: Any = closure()
-            self._push()
-            self._stepping = True
-            if isinstance(optimizer, torch.optim.LBFGS) and self._value is not None:  # its line search needs the sum
-                return loss + (self.coefficient or 0) * self._value
-            return loss
-
-        self._stepping = True
-        if kwargs.get("closure"):
-            return args, kwargs | {"closure": with_penalty}
-        return (args[0], with_penalty, *args[2:]), kwargs
-
-    def _after_step(self, *arguments: object) -> None:
-        if self._stepping:
-            self._set("steps", self.state_dict()["steps"] + 1)
-        self._stepping, self._starts = False, 0
-
-    def _push(self) -> None:
+    def _push(self) -> Tensor | None:
         held, self._value = self._held(), None
         if not self.regularizer.layers or all(parameter.grad is None for parameter in held):
-            return
+            return None
         scale = getattr(self._optimizer, "grad_scale", None)  # GradScaler leaves a fused optimiser to unscale
         if self._coefficient == AUTO and self.coefficient is None:
             self._balance(1.0 if scale is None else float(scale))
         if not (coefficient := self.coefficient):
-            return
+            return None
         value, found = self._pushes.finish(self._draw())
         pushes = list(found.values())
         add_gradients(list(found), pushes if scale is None else torch._foreach_mul(pushes, scale), coefficient)
         self._value = value.clone()
-        if self._pushes.replayed.graph and "backward" not in self._hooks and self._last.requires_grad:
-            self._hooks["backward"] = self._last.register_hook(torch.compiler.disable(self._in_backward))
+        if self._pushes.replayed.graph and not self._backward_hook and self._last.requires_grad:
+            self._backward_hook = self._last.register_hook(torch.compiler.disable(self._in_backward))
+        return coefficient * value
 
     def _balance(self, scale: float) -> None:
         steps = self.state_dict()["steps"]
@@ -230,8 +206,13 @@ class Handle:
         if self._starts <= _MOST_STARTS:
             self._pushes.start(self._draw())
         else:  # the optimiser may have been given up, while the model trains on
-            self._pushes.wait()
-            self._hooks.pop("backward").remove()
+            self._stop_overlapping()
+
+    def _stop_overlapping(self) -> None:
+        self._pushes.wait()
+        if self._backward_hook:
+            self._backward_hook.remove()
+            self._backward_hook = None
 
     def _draw(self) -> Tensor | None:
         """One draw a step. After a resume it catches up, so the generator's state need not be stored."""
@@ -243,19 +224,6 @@ class Handle:
             self._noise = self.regularizer.draw()
             self._draws += 1
         return self._noise
-
-
-def _stepping(optimizer: Any) -> Optimizer:
-    """The optimiser that takes the step. Lightning's, Accelerate's and others are wrappers that run no hooks."""
-    for name in ("optimizer", "_base_optimizer"):
-        if isinstance(getattr(optimizer, name, None), Optimizer):
-            return _stepping(getattr(optimizer, name))
-    if not (isinstance(optimizer, Optimizer) and getattr(type(optimizer).step, "hooked", False)):
-        raise InputError(
-            "attach(model, optimizer, name) needs an optimiser that runs torch's step hooks, not "
-            f"{type(optimizer).__name__}. If that wraps one, attach to the one inside."
-        )
-    return optimizer
 
 
 def _amount(what: str, value: Any) -> float:

@@ -54,10 +54,11 @@ class Pushes:
             self.replayed.follow(
                 self.regularizer.gradients_at, self._weights, noise, *self.regularizer.options.values()
             )
-        if not (replayable and self.replayed.graph):
+            if results is None or self.replayed.graph is not graph:
+                self.start(noise)  # on the side stream too: graphs share work memory, and must take turns
+                results = self.wait()
+        if results is None or not replayable:
             results = self.regularizer.gradients_at(self._weights, noise)
-        elif results is None or self.replayed.graph is not graph:
-            results = self.replayed.graph(noise)
         return results[0], in_parameters(self.regularizer, weights, results[1:])
 
 

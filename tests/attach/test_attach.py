@@ -201,7 +201,10 @@ def test_a_step_without_gradients_does_nothing():
 def test_a_compiled_model_and_a_compiled_step():
     model, optimizer, _ = attached(model=torch.compile(Net(), backend="aot_eager", fullgraph=True))
     optimizer.step = torch.compile(optimizer.step, backend="eager")
-    assert_same(train(model, optimizer), with_loss_term())
+    train(model, optimizer)
+    with torch.compiler.set_stance("fail_on_recompile"):  # as the count of steps grows
+        train(model, optimizer, range(3, 6))
+    assert_same(model, with_loss_term(steps=6))
 
 
 def test_a_schedule():
