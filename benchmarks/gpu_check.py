@@ -22,6 +22,7 @@ def stages(device, model, images):
         "penalties": [*timing, "--penalty-only", "--engine", "both", "--budget", "10"],
         "run": ["benchmarks.whole_run", *subject, "--images", images, "--compile"],
         "epoch": ["benchmarks.usual_loop", *subject, "--images", images, "--rounds", "3"],
+        "attach": ["benchmarks.attached", "--device", device, "--budget", "0"],
     }
 
 
@@ -47,7 +48,7 @@ def main():
             done = subprocess.run(
                 [sys.executable, "-m", *command], stdout=subprocess.PIPE, text=True, timeout=max(1, deadline - start)
             )
-            output = json.loads(done.stdout) if done.stdout.startswith("{") else done.stdout
+            output = json.loads(done.stdout) if done.stdout.startswith("{") and name != "attach" else done.stdout
             result.update(passed=done.returncode == 0, output=output)
         except subprocess.TimeoutExpired:
             result["output"] = "out of time"

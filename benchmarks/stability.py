@@ -43,7 +43,7 @@ def run(given, start, kind, method, seed):
     model = timm.create_model(given.model, start == "pretrained", num_classes=int(y.max()) + 1, **source)
     model.to(given.device, memory_format=torch.channels_last)
     optimizer = OPTIMIZERS[start, kind](model.parameters())
-    handle = None if method == "none" else kernbench.attach(model, optimizer, method)
+    handle = None if method == "none" else kernbench.attach(model, optimizer, method, strength=given.strength)
 
     def scores(pixels):
         return model(functional.interpolate((pixels / 255 - 0.45) / 0.225, given.size, mode="bilinear"))
@@ -82,6 +82,7 @@ def main():
     parser.add_argument("--weights", help="its weights file, for a machine without a network")
     parser.add_argument("--methods", default=",".join(penalties()))
     parser.add_argument("--starts", default="pretrained,scratch")
+    parser.add_argument("--strength", type=float, help="a tiny one shows what rounding alone does to a run")
     parser.add_argument("--device", default="cpu")
     for name, default in (("size", 64), ("batch-size", 128), ("epochs", 3), ("seeds", 3), ("workers", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)

@@ -1,5 +1,7 @@
 """`attach` under the real Lightning, Hugging Face Trainer, DDP and FSDP2."""
 
+import os
+
 import pytest
 import torch
 from torch import distributed, nn
@@ -124,7 +126,8 @@ def one_rank(rank, folder):
             save(state, checkpoint_id=folder / kind)
         weights = [p.full_tensor() if kind == "fsdp2" else p for p in model.parameters()]
         torch.save((handle.coefficient, weights), folder / f"{kind}-{rank}.pt")
-    distributed.destroy_process_group()
+    distributed.barrier()
+    os._exit(0)  # gloo's threads can abort an interpreter that is shutting down
 
 
 def test_two_processes_under_ddp_and_fsdp2_with_a_resume(expected, tmp_path):
