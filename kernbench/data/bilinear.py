@@ -1,10 +1,11 @@
 """Bilinear sampling along rows and columns, compiled: the CPU's way to a resized crop."""
 
-import numba
 import numpy as np
 
+from kernbench.hardware.jit import compiled
 
-@numba.njit(cache=True, nogil=True)
+
+@compiled
 def sample(pixels: np.ndarray, ys: np.ndarray, xs: np.ndarray, out: np.ndarray) -> None:
     """out[b, i, j] lies at (ys[b, i], xs[b, j]) in pixels[b]. Each row that is needed is stretched once."""
     count, height, width, channels = pixels.shape

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from kernbench.regularizers.api import Regularizer
+from kernbench.regularizers.layers.weights import gathered
 from kernbench.regularizers.names import STRENGTH
 from kernbench.regularizers.pushes import in_parameters
 
@@ -66,7 +67,7 @@ def _gradients(parameters: Iterable[Tensor]) -> list[Tensor]:
 def _norm(tensors: Sequence[Tensor]) -> float:
     """Squares are summed in float32 at least. A sharded tensor gives every rank the whole one's norm."""
     norms = [torch.linalg.vector_norm(tensor.detach().float()) for tensor in tensors]
-    return math.hypot(*(float(norm.full_tensor() if hasattr(norm, "full_tensor") else norm) for norm in norms))
+    return math.hypot(*(float(gathered(norm)) for norm in norms))
 
 
 def _typical(tensors: Sequence[Tensor]) -> float:

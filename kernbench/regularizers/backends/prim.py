@@ -1,21 +1,13 @@
 """Prim's algorithm, compiled: the CPU's way to the spanning tree."""
 
-from collections.abc import Callable
-
-import numba
 import numpy as np
+
+from kernbench.hardware.jit import compiled
 
 _NEVER = np.iinfo(np.int64).max
 
 
-def _compiled(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-    try:
-        return numba.njit(cache=True, nogil=True)(function)
-    except RuntimeError:  # it found no folder to write to, so each process compiles for itself
-        return numba.njit(nogil=True)(function)
-
-
-@_compiled
+@compiled
 def prim(gram: np.ndarray, antipodal: bool) -> np.ndarray:
     """Each point's parent in the tree on the rows of K or of [K; −K], from KKᵀ (B, M, M).
 

@@ -1,0 +1,13 @@
+"""Compiling a loop for the CPU, with numba."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    try:
+        return numba.njit(cache=True, nogil=True)(function)
+    except RuntimeError:  # it found no folder to write to, so each process compiles for itself
+        return numba.njit(nogil=True)(function)
