@@ -87,10 +87,14 @@ def set_up(job: Job, device: torch.device) -> Prepared:
 
 
 def _data(job: Job) -> Dataset:
-    """The images that are scored on are set aside first, so they are all there and their labels are clean."""
     settings = job.settings
     whole = datasets.load(job.dataset, job.data_dir, layout=job.layout, image_size=settings.image_size)
     _require_unchanged("data", whole.digest, settings.data)
+    return as_trained(whole, settings)
+
+
+def as_trained(whole: Dataset, settings: Settings) -> Dataset:
+    """The images that are scored on are set aside first, so they are all there and their labels are clean."""
     kept = whole.held_out(settings.validation).with_train_fraction(
         settings.train_fraction, derive(settings.seed, "kept")
     )
