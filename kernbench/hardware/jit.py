@@ -6,8 +6,9 @@ from typing import Any
 import numba
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`options` are those of `numba.njit`."""
     try:
-        return numba.njit(cache=True, nogil=True)(function)
+        return numba.njit(cache=True, nogil=True, **options)(function)
     except RuntimeError:  # it found no folder to write to, so each process compiles for itself
-        return numba.njit(nogil=True)(function)
+        return numba.njit(nogil=True, **options)(function)

@@ -96,14 +96,19 @@ def test_mps_is_taken_only_when_asked_for_and_present(monkeypatch, cli):
     assert "float64, which mps lacks" in cli("disperse --points 6 --device mps", status=2).err
 
 
-def test_mst_without_anywhere_to_keep_compiled_code(tmp_path):
+def test_mst_and_packing_without_anywhere_to_keep_compiled_code(tmp_path):
     """Files stand where the folders would go, which stops root too."""
     package = shutil.copytree(
         Path(kernbench.__file__).parent, tmp_path / "kernbench", ignore=shutil.ignore_patterns("__pycache__")
     )
     blocked = package / "regularizers/backends/__pycache__"
     blocked.touch()
+    (package / "geometry/packing/__pycache__").touch()
     environment = os.environ | dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     code = "import torch, kernbench; print(kernbench.__file__, float(kernbench.penalty('mst', torch.eye(2), ratio=1)))"
-    where, value = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment).rsplit(None, 1)
+    code += "; from kernbench.geometry.packing import search, vectors; v = torch.ones(3).numpy()"
+    code += "; print(vectors.dot(v, v), bool(vectors.dot.targetoptions['fastmath']))"
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
+    where, value, *packing = printed.rsplit(None, 3)
+    assert packing == [b"3.0", b"True"]
     assert tmp_path.name.encode() in where and float(value) == pytest.approx(-3 * 2**0.5)

@@ -1,9 +1,12 @@
 """Compiled loops over short vectors, for which NumPy's own operations would allocate or call out."""
 
-import numba
+import functools
+
 import numpy as np
 
-compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+from kernbench.hardware import jit
+
+compiled = functools.partial(jit.compiled, fastmath=True, error_model="numpy")
 
 
 @compiled
