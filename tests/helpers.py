@@ -12,7 +12,7 @@ from kernbench.runs.record import Record
 from kernbench.training import optimizers
 from kernbench.training.step import Step
 
-NAMES = ["so", "dso", "mc", "srip", "ocnn", "ph0", "mst", "eadk", "eadc", "mma", "mhe"]
+NAMES = ["so", "dso", "mc", "srip", "ocnn", "ph0", "mst", "eadk", "eadc", "mma", "mhe", "orthoreg"]
 ON_DEVICE = [name for name in NAMES if name != "ph0"]
 ENGINES = ["fast", "reference"]
 VARIANTS = [(name, {}) for name in NAMES] + [
@@ -31,6 +31,7 @@ VARIANTS = [(name, {}) for name in NAMES] + [
     ("eadc", {"target_angle": 80, "ratio": 1}),
     ("eadc", {"target_angle": "auto"}),
     ("mhe", {"power": 1}),
+    ("orthoreg", {"sharpness": 2}),
 ]
 
 

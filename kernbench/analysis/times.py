@@ -81,9 +81,9 @@ def _paced(runs: Sequence[Record]) -> list[list[float]]:
     """For each run that was paced, each epoch's time in plain epochs. With its penalty off, a step is the plain one."""
     found = []
     for run in runs:
-        on = [epoch["coefficient"] > 0 for epoch in run.epochs]
-        only_a_penalty = run.settings.method == BASE or run.settings.engine is not None
-        if run.paces or (run.paces is not None and only_a_penalty and not any(on)):
+        on = [epoch["coefficient"] > 0 or run.settings.engine is None for epoch in run.epochs]
+        never_on = run.settings.method == BASE or not any(on)
+        if run.paces or (run.paces is not None and never_on):
             ratio = step_ratio(run.paces) if run.paces else 1.0
             found.append([ratio if penalised else 1.0 for penalised in on])
     return found

@@ -10,16 +10,22 @@ def methods(
     device: options.Device = "auto",
     form: options.FormatOption = Format.table,
 ) -> None:
-    """List the methods, with their formulas, options and sources."""
+    """List the methods, with their full names, formulas, options and sources."""
     from kernbench.hardware import runtime
     from kernbench.regularizers.methods.options import REQUIRED
     from kernbench.regularizers.methods.registry import find
 
     rows = []
-    for method in map(find, options.method_names(only, plugins)):
+    for method in map(find, options.method_names(only, plugins, plain=True)):
         defaults = (f"{o.name}={'?' if o.default is REQUIRED else short(o.default)}" for o in method.options.values())
         rows.append(
-            {"method": method.name, "formula": method.summary, "options": ", ".join(defaults), "source": method.source}
+            {
+                "method": method.name,
+                "name": method.title,
+                "formula": method.summary,
+                "options": ", ".join(defaults),
+                "source": method.source,
+            }
         )
     notes = ["K is a weight as an M × D matrix, and N(K) = Σ (‖k‖² − 1)² over its rows. Options show their defaults."]
     environment = runtime.environment(runtime.choose_device(device), "fp32")

@@ -63,13 +63,14 @@ def method_names(
 ) -> list[str]:
     """Those that `--methods` names; or else `default`, which is all that are built in, and the user's own.
 
-    Only with `plain` may it name a method that has no penalty.
+    Only with `plain` are methods without a penalty among them.
     """
     from kernbench.regularizers.methods import registry
 
     load_plugins(plugins)
     if text is None:
-        return [name for name, m in registry.penalties().items() if default is None or name in default or m.plugin]
+        known = registry.everything() if plain else registry.penalties()
+        return [name for name, m in known.items() if m.parts and (default is None or name in default or m.plugin)]
     named = [registry.find(name) if plain else registry.find_penalty(name)[0] for name in items(text, "--methods")]
     return list(dict.fromkeys(method.name for method in named))
 

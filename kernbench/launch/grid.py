@@ -15,6 +15,7 @@ from kernbench.launch.variants import method_of, settle, warnings
 from kernbench.models import catalogue, pretrained
 from kernbench.models.blueprint import Blueprint
 from kernbench.models.specimen import specimen
+from kernbench.regularizers.hooks import Hooks
 from kernbench.regularizers.layers import select
 from kernbench.regularizers.treatment import Choice
 from kernbench.runs.job import Job
@@ -94,8 +95,7 @@ def _check_network(suite: Suite, data: _Facts, model: str, rows: Sequence[dict[s
         method = method_of(suite, variant)
         if method.parts:
             with blaming(suite.where("methods", variant.entry)):
-                covered = select(network, values["layers"])[0]
-                method.resolve(variant.options, [layer.layout for layer in covered])
+                Hooks(network, method, select(network, values["layers"])[0], variant.options)
                 if method.penalty:  # which refuses layers that it can do nothing on
                     Choice(method.name, "fast", values["layers"], variant.options, values["normalize"]).regularizer(
                         network

@@ -14,6 +14,8 @@ from kernbench.models import catalogue
 from kernbench.models.blueprint import Blueprint, Statistics
 from kernbench.models.registry import MODELS
 from kernbench.models.specimen import contiguous_inputs
+from kernbench.regularizers.methods.registry import everything, find
+from kernbench.regularizers.treatment import Choice, Treatment
 from kernbench.runs import names, store
 from kernbench.runs.record import Inputs, Record
 
@@ -55,9 +57,14 @@ def load_model(
         raise InputError(f"the model {record.settings.model!r} is a plug-in's. Import the plug-in's file first.")
     inputs = record.inputs or _measured(record, dataset, Path(data_dir))
     size = inputs["height"], inputs["width"]
+    settings, weights = record.settings, safetensors.torch.load_file(folder / store.WEIGHTS)
     with torch.random.fork_rng([]):
-        network = catalogue.build(Blueprint(record.settings.model, len(inputs["mean"]), len(inputs["classes"]), size))
-    network.load_state_dict(safetensors.torch.load_file(folder / store.WEIGHTS))
+        network = catalogue.build(Blueprint(settings.model, len(inputs["mean"]), len(inputs["classes"]), size))
+        if settings.plugin and settings.method in everything() and find(settings.method).before_training:
+            Treatment(network, Choice(settings.method, None, settings.layers, settings.options)).finish()
+        elif settings.plugin and weights.keys() != network.state_dict().keys():
+            raise InputError(f"the plug-in method {settings.method!r} changed the network. Import its file first.")
+    network.load_state_dict(weights)
     network.register_forward_pre_hook(contiguous_inputs)
     return Classifier(network, inputs).eval()
 

@@ -15,7 +15,6 @@ from kernbench.hardware import streams
 from kernbench.regularizers.cores.kernels import Layout
 from kernbench.regularizers.engines.compiled import compiled_sum
 from kernbench.regularizers.engines.fast import Compute, fast_sum, value_and_gradients, wants_gradient
-from kernbench.regularizers.engines.precision import backward_is_reduced, traced
 from kernbench.regularizers.engines.reference import reference_gradients, reference_sum
 from kernbench.regularizers.engines.replayed import Replayed
 from kernbench.regularizers.engines.task import Task
@@ -26,6 +25,7 @@ from kernbench.regularizers.layers.weights import gathered
 from kernbench.regularizers.methods.method import Method, Options, Penalty
 from kernbench.regularizers.methods.registry import find_penalty, register
 from kernbench.regularizers.names import ENGINES
+from kernbench.regularizers.precision import backward_is_reduced, traced
 
 __all__ = ["Regularizer", "penalty", "register"]
 

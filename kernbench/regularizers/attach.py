@@ -1,11 +1,10 @@
-"""`attach`: a penalty that joins an optimiser's step, and leaves the loss and the backward pass alone."""
+"""`attach`: a method that joins an optimiser's step, and leaves the loss and the backward pass alone."""
 
 import logging
 import math
 import numbers
-import weakref
-from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -15,19 +14,21 @@ from torch.utils.hooks import RemovableHandle
 from kernbench.errors import InputError
 from kernbench.regularizers import balance
 from kernbench.regularizers.api import Regularizer
-from kernbench.regularizers.layers import Selector
+from kernbench.regularizers.handle import ELSEWHERE, Handle, parameters_of
+from kernbench.regularizers.hooks import Hooks
+from kernbench.regularizers.layers import Selector, select
 from kernbench.regularizers.layers.network import Layer
+from kernbench.regularizers.limits import Between
+from kernbench.regularizers.methods.options import Option
 from kernbench.regularizers.methods.registry import find
 from kernbench.regularizers.names import AUTO, STRENGTH
 from kernbench.regularizers.pushes import Pushes, add_gradients
-from kernbench.regularizers.stepping import StepHooks, innermost
+from kernbench.regularizers.stepping import innermost
 
 Coefficient = float | Literal["auto"] | Callable[[int], float]
 
-_STATE = ("steps", "unit")  # `unit` is the auto coefficient at strength 1, and 0 until that is known
 _MOST_STARTS = 2  # beside backward passes, between two steps
-_ELSEWHERE = "not in this optimiser"
-_attached: weakref.WeakKeyDictionary[Optimizer, set[str]] = weakref.WeakKeyDictionary()
+_EPOCH = Option("steps_per_epoch", Annotated[int, Between(1, math.inf)], 391)  # CIFAR's at batch 128, as in SVB's code
 log = logging.getLogger(__name__)
 
 
@@ -40,21 +41,45 @@ def attach(
     strength: float | None = None,
     layers: Selector = AUTO,
     **options: Any,
-) -> "Handle":
-    """Add a penalty's gradient to the model's in each `optimizer.step()`. The loop needs no other change.
+) -> Handle:
+    """Put a method to work in each `optimizer.step()`. The loop needs no other change.
 
-    `coefficient` is a number, a function of the steps taken, or "auto". That is fixed in the first step, so that the
-    penalty's gradient has `strength` (0.1) times the norm of the loss's. The rest is as for `Regularizer`.
+    A penalty's gradient is added to the model's. `coefficient` is a number, a function of the steps taken, or "auto".
+    That is fixed in the first step, so that the penalty's gradient has `strength` (0.1) times the norm of the loss's.
+    A method that acts once an epoch, as svb does, takes `steps_per_epoch` (391). The rest is as for `Regularizer`.
     """
-    optimizer = innermost(optimizer)
+    optimizer, method = innermost(optimizer), find(name)
+    if not method.parts:
+        raise InputError(f"{method.name} has no penalty, and does nothing else. Leave attach out for plain training.")
     if not callable(coefficient) and coefficient != AUTO:
         coefficient = _amount('coefficient, unless it is "auto" or a function of the step,', coefficient)
     if strength is not None and coefficient != AUTO:
         raise InputError('strength sets the "auto" coefficient. Give one or the other.')
-    if strength is not None and "strength" in find(name).options:
-        raise InputError(f"strength could mean the option of {name}, or that of attach. Rename the option.")
+    if strength is not None and "strength" in method.options:
+        if method.penalty:
+            raise InputError(f"strength could mean the option of {name}, or that of attach. Rename the option.")
+        options, strength = options | {"strength": strength}, None
+    if not method.penalty and (strength is not None or coefficient != AUTO):
+        raise InputError(f"{method.name} has no penalty, so it takes no coefficient or strength. Remove that.")
+    period = _EPOCH.check(options.pop(_EPOCH.name, _EPOCH.default)) if method.before_epoch else 1
+    held = set(parameters_of(optimizer))
+    if not method.penalty:
+        return Handle(optimizer, Hooks(model, method, _among(held, model, select(model, layers)[0]), options), period)
+    regularizer = _OnOptimizer(model, name, layers=layers, **options)
+    own = {key: value for key, value in options.items() if key in method.options}
+    hooks = Hooks(model, method, _among(held, model, regularizer.layers), own)
     strength = STRENGTH if strength is None else _amount("strength", strength)
-    return Handle(model, optimizer, _OnOptimizer(model, name, layers=layers, **options), coefficient, strength)
+    return _PenaltyHandle(optimizer, hooks, period, regularizer, coefficient, strength)
+
+
+def _among(held: set[Tensor], model: nn.Module, layers: list[Layer]) -> list[Layer]:
+    """Those of the layers that the optimiser trains."""
+    if held.isdisjoint(model.parameters()):
+        raise InputError(f"the model's parameters are {ELSEWHERE}. Attach after the model is wrapped or sharded.")
+    ours = [layer for layer in layers if not held.isdisjoint(layer.sources)]
+    if layers and not ours:
+        raise InputError(f"the covered layers are {ELSEWHERE}. Attach to the one that has them, or set layers.")
+    return ours
 
 
 class _OnOptimizer(Regularizer):
@@ -70,45 +95,32 @@ class _OnOptimizer(Regularizer):
     @property
     def skipped(self) -> dict[str, str]:
         ours = self.layers
-        return super().skipped | {layer.name: _ELSEWHERE for layer in super().layers if layer not in ours}
+        return super().skipped | {layer.name: ELSEWHERE for layer in super().layers if layer not in ours}
 
 
-class Handle:
-    """What `attach` returns. Print it to see what it covers.
-
-    Its state lives in the optimiser's first parameter group, so that any checkpoint of the optimiser has it.
-    """
-
+class _PenaltyHandle(Handle):
     def __init__(
         self,
-        model: nn.Module,
         optimizer: Optimizer,
+        hooks: Hooks,
+        steps_per_epoch: int,
         regularizer: _OnOptimizer,
         coefficient: Coefficient,
         strength: float,
     ) -> None:
-        self.regularizer, self._optimizer, self._pushes = regularizer, optimizer, Pushes(regularizer)
+        self.regularizer, self._pushes = regularizer, Pushes(regularizer)
         self._coefficient, self._strength = coefficient, strength
-        if regularizer.name in _attached.setdefault(optimizer, set()):
-            raise InputError(f"{regularizer.name} is attached to this optimiser already. Call remove() on its handle.")
-        held = self._held()
-        if held.isdisjoint(model.parameters()):
-            raise InputError(f"the model's parameters are {_ELSEWHERE}. Attach after the model is wrapped or sharded.")
-        if not regularizer.layers and _ELSEWHERE in regularizer.skipped.values():
-            raise InputError(f"the covered layers are {_ELSEWHERE}. Attach to the one that has them, or set layers.")
-        _attached[optimizer].add(regularizer.name)
         self._value: Tensor | None = None
         self._noise: Tensor | None = None
         self._draws = self._starts = 0
-        # The backward pass reaches this one first. Unlike a module's hooks, a tensor's are not copied or saved.
-        self._last = [p for p in model.parameters() if p in held][-1]
-        self._hooks = StepHooks(self._push, self._done).register(optimizer)
         self._backward_hook: RemovableHandle | None = None
-        self.load_state_dict(self.state_dict())
+        super().__init__(optimizer, hooks, steps_per_epoch)
+        held = self._held()
+        # The backward pass reaches this one first. Unlike a module's hooks, a tensor's are not copied or saved.
+        self._last = [p for p in hooks.model.parameters() if p in held][-1]
 
     @property
     def coefficient(self) -> float | None:
-        """That of the next step. None while "auto" has had no gradient to go by."""
         state = self.state_dict()
         if callable(self._coefficient):
             return _amount(f"the coefficient at step {state['steps']}", self._coefficient(int(state["steps"])))
@@ -118,58 +130,30 @@ class Handle:
 
     @property
     def value(self) -> float | None:
-        """The penalty in the last step, without the coefficient. None if that step had none."""
         return None if self._value is None else float(self._value)
 
     @property
     def values(self) -> dict[str, float]:
-        """Each covered layer's penalty, computed now."""
         return {name: float(value) for name, value in self.regularizer.by_layer().items()}
 
-    def state_dict(self) -> dict[str, float]:
-        return {name: self._optimizer.param_groups[0].get(self._key(name), 0) for name in _STATE}
-
-    def load_state_dict(self, state: Mapping[str, float]) -> None:
-        if set(state) != set(_STATE):
-            raise InputError("that is not a handle's state. Give it what handle.state_dict() returned.")
-        for name, value in state.items():
-            self._set(name, value)
-
     def remove(self) -> None:
-        """Leave the model and the optimiser as if nothing had been attached."""
-        if not self._hooks:
-            return
-        while self._hooks:
-            self._hooks.pop().remove()
         self._stop_overlapping()
         self._pushes = Pushes(self.regularizer)  # which frees the graph
-        _attached[self._optimizer].remove(self.regularizer.name)
-        for name in _STATE:
-            self._optimizer.param_groups[0].pop(self._key(name), None)
+        super().remove()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy is attached to nothing, as a copy of an optimiser has no hooks."""
-        return vars(self) | {"_hooks": [], "_backward_hook": None, "_pushes": Pushes(self.regularizer)}
+        return super().__getstate__() | {"_backward_hook": None, "_pushes": Pushes(self.regularizer)}
 
     def __repr__(self) -> str:
         return f"attached with coefficient {self.coefficient or self._coefficient}: {self.regularizer}"
 
-    def _key(self, name: str) -> str:
-        return f"kernbench_{self.regularizer.name}_{name}"
-
-    def _set(self, name: str, value: float) -> None:
-        self._optimizer.param_groups[0][self._key(name)] = value
-
-    def _parameters(self) -> list[Tensor]:
-        return [parameter for group in self._optimizer.param_groups for parameter in group["params"]]
-
     def _held(self) -> set[Tensor]:
         """The optimiser's parameters, which may have grown."""
-        held = self.regularizer.held = set(self._parameters())
+        held = self.regularizer.held = set(parameters_of(self._optimizer))
         return held
 
     def _done(self) -> None:
-        self._set("steps", self.state_dict()["steps"] + 1)
+        super()._done()
         self._starts = 0
 
     def _push(self) -> Tensor | None:
@@ -193,7 +177,9 @@ class Handle:
         steps = self.state_dict()["steps"]
         if steps > balance.PATIENCE and steps % balance.PATIENCE:  # each try costs several evaluations
             return
-        if unit := balance.balanced(self.regularizer, self._parameters(), 1 / scale, patient=steps < balance.PATIENCE):
+        if unit := balance.balanced(
+            self.regularizer, parameters_of(self._optimizer), 1 / scale, patient=steps < balance.PATIENCE
+        ):
             self._set("unit", unit)
         elif steps == balance.PATIENCE:
             log.warning("%s has not acted yet: %s", self.regularizer.name, balance.NOTHING)

@@ -113,6 +113,12 @@ def mhe(weight: Tensor, live: Tensor, power: Annotated[float, Between(1, 2)] = 2
     return (energy * pairs).sum() / pairs.sum().clamp_min(1)
 
 
+def orthoreg(weight: Tensor, live: Tensor, sharpness: Annotated[float, Between(0, 100, above=True)] = 10.0) -> Tensor:
+    """Σ log(1 + exp(sharpness · (cos θ − 1))) over pairs of filters"""
+    cosine, pairs = _cosines(weight.flatten(1), live)
+    return ((sharpness * (cosine - 1)).exp().log1p() * pairs).sum()
+
+
 class _OnHost(torch.autograd.Function):
     """Indices from a NumPy function. Under `torch.func`, only a Function is given tensors that NumPy can read."""
 

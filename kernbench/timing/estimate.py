@@ -41,7 +41,7 @@ def hours(jobs: Sequence[Job], device: torch.device) -> list[float]:
 def _kind(settings: Settings, penalised: bool) -> str:
     """The same for runs whose steps take the same time. With its penalty off, a step is usually the plain one."""
     method = find(settings.method)
-    plain = not (penalised or method.before_training or method.after_step)
+    plain = not (penalised or method.hooks)
     names = [name for name, key in KEYS.items() if key.timed and (key.owner == "run" or not plain)]
     return json.dumps([penalised, *(getattr(settings, name) for name in names)])
 

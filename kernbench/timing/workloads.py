@@ -3,7 +3,7 @@
 import functools
 import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,15 +15,16 @@ from kernbench.data.augment import DeviceImages, channel_statistics
 from kernbench.data.images import Split
 from kernbench.data.synthetic import random_images, random_weight
 from kernbench.hardware import memory, runtime
+from kernbench.hardware.streams import seconds_a_call
 from kernbench.models import catalogue
 from kernbench.models.blueprint import Blueprint
 from kernbench.models.specimen import specimen
 from kernbench.regularizers.api import Regularizer, penalty
 from kernbench.regularizers.backends.choice import backend_on
-from kernbench.regularizers.engines.precision import as_published
 from kernbench.regularizers.layers import select
 from kernbench.regularizers.methods.registry import find
 from kernbench.regularizers.names import BASE
+from kernbench.regularizers.precision import as_published
 from kernbench.regularizers.treatment import Choice
 from kernbench.runs.names import AUGMENTATIONS, is_resnet
 from kernbench.timing.rows import Subject, Timed
@@ -34,6 +35,7 @@ from kernbench.training.stepper import Stepper
 
 Pick = tuple[str, str]  # a method and an engine
 _SAMPLED_LAYER = "layer3.0.conv2"  # every built-in ResNet has it
+_EPOCH_IMAGES = 50_000  # CIFAR's
 log = logging.getLogger(__name__)
 
 
@@ -92,6 +94,7 @@ class Bench:
         images = DeviceImages(split, channel_statistics(split.images), self.device, AUGMENTATIONS)
         batches = images.epoch(batch_size, torch.Generator().manual_seed(0))
         steppers: dict[Pick, Stepper] = {}
+        shares: dict[Pick, float] = {}  # of a step, in what a method does once an epoch
 
         def set_up(method: str, engine: str) -> Callable[[], object]:
             choice = Choice(method, engine, layers)
@@ -107,11 +110,14 @@ class Bench:
             stepper = Stepper(step, compile_network=compiled)
             stepper.prepare(Rates(lr=1e-3, weight_decay=5e-4, coefficient=1e-3), batches)
             steppers[method, engine], stream = stepper, itertools.cycle(batches)
+            if step.treatment.method.before_epoch:
+                once = 1e3 * seconds_a_call(step.treatment.before_epoch, 1, self.device)
+                shares[method, engine] = once * min(batch_size / _EPOCH_IMAGES, 1)
             return lambda: stepper(next(stream))
 
         plain = (BASE, "fast")
         picked = [plain, *(pick for pick in self.picks if pick[0] != BASE)]
-        cases, rows = self._run({**_subject(plan, layers), "batch_size": batch_size}, picked, set_up)
+        cases, rows = self._run({**_subject(plan, layers), "batch_size": batch_size}, picked, set_up, shares)
         for pick, row in zip(cases, rows, strict=True):
             row["relative_time"], row["relative_low"], row["relative_high"] = ratio(cases[pick], cases[plain])
             row["eager"] = steppers[pick].eager_reason if pick in steppers else None
@@ -134,7 +140,11 @@ class Bench:
         return rows
 
     def _run(
-        self, subject: Subject, picked: Sequence[Pick], set_up: Callable[[str, str], Callable[[], object]]
+        self,
+        subject: Subject,
+        picked: Sequence[Pick],
+        set_up: Callable[[str, str], Callable[[], object]],
+        added: Mapping[Pick, float] = {},
     ) -> tuple[dict[Pick, Case], list[Timed]]:
         """A fixed product runs in the same rounds, to tell later whether the machine itself had slowed."""
         log.info("timing %s", subject.get("shape") or subject["model"])
@@ -147,6 +157,8 @@ class Bench:
         cases, yardstick = {pick: Case(functools.partial(set_up, *pick)) for pick in picked}, Case(product)
         with as_published():
             interleave([*cases.values(), yardstick], self.device, self.budget)
+        for pick, milliseconds in added.items():
+            cases[pick].milliseconds = [each + milliseconds for each in cases[pick].milliseconds]
         return cases, [_row(subject, pick, case, yardstick) for pick, case in cases.items()]
 
     def _keep(self, rows: list[Timed], sample: Callable[[], tuple[str, Tensor]]) -> None:

@@ -65,6 +65,7 @@ def train(job: Job, device_name: str, advance: Callable[[float], None]) -> None:
             checkpoints.after_epoch(step.state(), record)
     else:
         record.state = "finished"
+        step.treatment.finish()
         record.geometry = _geometry(step.model, settings.model)
         checkpoint.write_tensors(folder / store.WEIGHTS, step.model.state_dict())
     store.save(folder, record)
@@ -119,6 +120,7 @@ def _epoch(run: Prepared, pacer: Pacer, record: Record, advance: Callable[[float
 
     synchronize(step.device)
     start = time.perf_counter()
+    step.treatment.before_epoch()
     try:
         for done, (batch, share) in enumerate(zip(batches, shares, strict=True), 1):
             if step.rates.lr != rates.lr * share:

@@ -1,5 +1,6 @@
 """One training step: take a batch, forward, penalty, backward, update. It never waits for the host."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
@@ -63,6 +64,9 @@ class Step:
     ) -> None:
         self.source, self.device, self.precision = source, source.device, precision
         self.label_smoothing = label_smoothing
+        self.without_method = functools.partial(
+            Step, source, make_model, make_optimizer, Choice(), precision, label_smoothing, channels_last
+        )
         self.model = make_model()
         self.treatment = Treatment(self.model, choice)
         self.regularizer = self.treatment.regularizer

@@ -8,9 +8,8 @@ import torch
 
 import kernbench
 from kernbench.hardware import memory
-from kernbench.regularizers import api
+from kernbench.regularizers import api, precision
 from kernbench.regularizers.backends import persistence
-from kernbench.regularizers.engines import precision
 from kernbench.regularizers.methods.registry import METHODS
 from kernbench.training import step
 from tests.helpers import NAMES

@@ -10,7 +10,7 @@ from torch import nn
 
 import kernbench
 from kernbench import Regularizer
-from kernbench.regularizers.engines import precision
+from kernbench.regularizers import precision
 from tests.helpers import NAMES, weight
 from tests.regularizers.test_network import WRAPPERS, Conv1D
 from tests.regularizers.test_own_loop import network

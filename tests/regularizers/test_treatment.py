@@ -45,7 +45,7 @@ def test_methods_without_a_penalty_train_from_a_suite(cli, tiny):
     runs = store.scan([tiny.parent / "runs"])
     clipped, normed = (safetensors.torch.load_file(folder / store.WEIGHTS) for folder in runs)
     assert clipped["fc.weight"].abs().max() == 0.01 < clipped["conv1.weight"].abs().max()
-    assert "layer1.0.conv1.parametrizations.weight.original0" in normed
+    assert normed.keys() == clipped.keys()
     assert [(run.settings.layers, run.settings.engine) for run in runs.values()] == [(["fc"], None), (["conv"], None)]
     assert "clip has no penalty" in cli("train tiny.yaml --set", "methods={clip: {coefficient: 1}}", status=2).err
 

@@ -21,6 +21,7 @@ from kernbench.runs.job import Job
 from kernbench.suite.expansion import Suite, Variant
 
 _STEPS = {"lr": math.sqrt(10), "weight_decay": 10}
+_OPTION_STEP = 2.5
 
 
 class _Subject(NamedTuple):
@@ -68,6 +69,10 @@ class Tuning:
         for each in penalised:
             setting = "coefficient" if each.label in centred else "strength"
             methods.append(_Subject(centred.get(each.label, each), setting, Search(spanning(*span, count))))
+        for each in rows.values():
+            if (option := method_of(self.suite, each).tuned) is not None:
+                search = Search(around_one(_OPTION_STEP, count))
+                methods.append(_Subject(subjects.with_tuned_option(self.suite, each), option, search))
         yield from self._search(methods)
         self.lost = [subject.variant.label for subject in methods if subject.search.best is None]
         rows |= {subject.variant.label: subject.at(subject.search.best) for subject in methods if subject.search.best}

@@ -8,6 +8,7 @@ from kernbench.analysis.comparability import RECIPE
 from kernbench.errors import InputError
 from kernbench.launch.tuning.search import rounded
 from kernbench.launch.variants import method_of
+from kernbench.regularizers.methods.registry import find
 from kernbench.regularizers.names import BASE
 from kernbench.runs.schedule import Shares, rescaled
 from kernbench.runs.settings import RATE_SHAPE, SCHEDULES, WRITTEN, short
@@ -24,11 +25,28 @@ def with_schedule(variant: Variant, name: str, shares: Shares) -> Variant:
 
 
 def peak(variant: Variant, name: str) -> float:
+    if name in variant.options:
+        return variant.options[name]
     return max(variant.shares[name].values()) if name in SCHEDULES else variant.settings[name]
 
 
+def with_tuned_option(suite: Suite, variant: Variant) -> Variant:
+    """With the option that is searched written out, at the value that the search is centred on."""
+    method = method_of(suite, variant)
+    middle = method.resolve(variant.options)[method.tuned or ""]
+    if isinstance(middle, bool) or not isinstance(middle, int | float) or middle <= 0:
+        raise InputError(
+            f"{suite.where('methods', variant.entry)}: tune searches multiples of its {method.tuned}, "
+            f"which is {middle!r}. Give it a number above 0."
+        )
+    return dataclasses.replace(variant, options=variant.options | {method.tuned or "": middle})
+
+
 def scaled(variant: Variant, name: str, scale: float) -> Variant:
-    """A schedule keeps its shape."""
+    """A schedule keeps its shape, and an option stays among the values that it allows."""
+    if name in variant.options:
+        nearest = find(variant.method).options[name].nearest(rounded(peak(variant, name) * scale))
+        return dataclasses.replace(variant, options=variant.options | {name: nearest})
     if name not in SCHEDULES:
         return dataclasses.replace(variant, settings=variant.settings | {name: rounded(peak(variant, name) * scale, 6)})
     return with_schedule(variant, name, {at: rounded(level * scale, 6) for at, level in variant.shares[name].items()})
@@ -52,7 +70,7 @@ def check_tunable(suite: Suite, plain: Variant) -> None:
     fixed = [name for name, key in WRITTEN.items() if name in RECIPE or key.divides]
     for variant in suite.variants:
         where = suite.where("methods", variant.entry)
-        for name in (*SHARED, *OWN):
+        for name in (*SHARED, *OWN, method_of(suite, variant).tuned):
             if f" {name}=" in variant.label.removeprefix(variant.entry):
                 raise InputError(f"{where}: it sweeps {name}, which tune searches itself. Remove that sweep.")
         if variant.settings["strength"] and "strength" in method_of(suite, variant).options:
@@ -75,9 +93,9 @@ def distinct_rows(suite: Suite, plain: Variant) -> Sequence[Variant]:
             own.insert(0, "lr")
         settings = [value for name, value in variant.settings.items() if name not in (*SHARED, *RATE_SHAPE, *OWN)]
         settings += map(variant.layers_on, suite.models)
-        twin = kept.setdefault(
-            repr([variant.method, method_of(suite, variant).resolve(variant.options), settings]), variant
-        )
+        method = method_of(suite, variant)
+        options = {name: value for name, value in method.resolve(variant.options).items() if name != method.tuned}
+        twin = kept.setdefault(repr([variant.method, options, settings]), variant)
         if twin is not variant:
             log.info("%s is left out: once tuned, it would be the same as %s", variant.label, twin.label)
         elif own:

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from kernbench.regularizers.cores.kernels import Layout
 from kernbench.regularizers.engines.fast import value_and_gradients
-from kernbench.regularizers.engines.precision import working_dtype
 from kernbench.regularizers.engines.reference import reference_gradients
 from kernbench.regularizers.engines.task import Task
 from kernbench.regularizers.methods.registry import find_penalty
+from kernbench.regularizers.precision import working_dtype
 
 # An operator takes no dictionaries, and each of its lists has one type. So the options come as the names and
 # values of two kinds, numbers and the `repr` of all others, and the layouts as four lists, in which a layer has

@@ -13,9 +13,9 @@ from kernbench.regularizers.backends.choice import backend_for
 from kernbench.regularizers.backends.cpu import NeedsDouble
 from kernbench.regularizers.cores.kernels import Evaluated, Kernels, Layout, is_channels_last
 from kernbench.regularizers.cores.units import Units
-from kernbench.regularizers.engines.precision import full_precision, working_dtype
 from kernbench.regularizers.engines.reference import reference_sum
 from kernbench.regularizers.engines.task import Task
+from kernbench.regularizers.precision import full_precision, working_dtype
 
 _MOST_ENTRIES = 1 << 26  # of a batch's weights or Gram matrices; a large transformer's would not fit at once
 _CROWDED = 8  # in so few dimensions close pairs are the rule, so a GPU, which cannot look, takes float64

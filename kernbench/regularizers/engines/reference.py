@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from kernbench.regularizers.cores.kernels import Layout
-from kernbench.regularizers.engines.precision import full_precision, traced, working_dtype
 from kernbench.regularizers.engines.task import Task
 from kernbench.regularizers.limits import DEAD, SHORTEST, scalable
+from kernbench.regularizers.precision import full_precision, traced, working_dtype
 
 
 def reference_sum(task: Task, weights: Sequence[Tensor]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Penalties on the angles between filters: eadk, eadc, mma and mhe."""
+"""Penalties on the angles between filters: eadk, eadc, mma, orthoreg and mhe."""
 
 import math
 
@@ -47,6 +47,13 @@ def mma(kernels: Kernels) -> Evaluated:
 
     angles = nearest.mul_(counted).acos_().addcmul_(cosines.squares.unsqueeze(2), share, value=0)  # which keeps a NaN
     return -torch.dot(share.view(-1), angles.view(-1)), gradient
+
+
+def orthoreg(kernels: Kernels, sharpness: float) -> Evaluated:
+    cosines = Cosines(kernels, Gram(kernels))
+    powers = (cosines.values - 1).mul_(sharpness).exp_().mul_(cosines.pairs())
+    value = powers.log1p().sum(2).add_(cosines.squares, alpha=0).sum()  # which keeps a NaN
+    return value, lambda: cosines.pull(powers.div_(powers + 1), sharpness)
 
 
 def mhe(kernels: Kernels, power: float) -> Evaluated:

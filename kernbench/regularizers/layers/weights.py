@@ -8,7 +8,7 @@ from torch.nn.utils import parametrize, prune
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from kernbench.regularizers.engines.precision import full_precision
+from kernbench.regularizers.precision import full_precision
 
 _ALIGNED = 0.9  # a round of power iteration leaves u parallel to Wv
 

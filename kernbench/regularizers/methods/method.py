@@ -1,4 +1,4 @@
-"""What a method is: a penalty, a change to the model before training, an action after each step, or any of them."""
+"""What a method is: a penalty, hooks that act on the model, or both."""
 
 import inspect
 import typing
@@ -14,6 +14,7 @@ from kernbench.regularizers.methods.options import REQUIRED, Option, option_of
 
 # A formula that has parameters with these names is given them; they are not options.
 SUPPLIED = ("stride", "live", "noise")
+HOOKS = ("before_training", "before_epoch", "after_step")
 
 Options = dict[str, Any]
 
@@ -49,8 +50,9 @@ class Penalty:
 class Method:
     """The keyword arguments of its functions are its options.
 
-    `before_training` and `after_step` are given each covered layer's module; the second runs without autograd,
-    and inside the step's CUDA graph. `rules` refuses options that do not go together, or with the layers.
+    Its hooks are given each covered layer's module, and its `slot` if they name that. `before_epoch` and `after_step`
+    run without autograd, and the second inside the step's CUDA graph. `rules` refuses options that do not go together,
+    or with the layers. `tuned` is the option that `tune` searches, where there is no penalty.
     `plugin` is a digest of a plug-in's source, and None for a built-in method.
     """
 
@@ -58,16 +60,20 @@ class Method:
     source: str
     penalty: Penalty | None = None
     before_training: Callable[..., None] | None = None
+    before_epoch: Callable[..., None] | None = None
     after_step: Callable[..., None] | None = None
     rules: Callable[[Options, Sequence[Layout]], None] | None = None
+    tuned: str | None = None
+    title: str = ""  # the name in full
     plugin: str | None = None
+    hooks: list[Callable[..., None]] = field(init=False)
     parts: list[Callable[..., Any]] = field(init=False)
     options: dict[str, Option] = field(init=False)
 
     def __post_init__(self) -> None:
-        formula = self.penalty.formula if self.penalty else None
-        self.parts = [part for part in (formula, self.before_training, self.after_step) if part]
-        self.options = {name: option for part in self.parts for name, option in options_of(part).items()}
+        self.hooks = [hook for name in HOOKS if (hook := getattr(self, name))]
+        self.parts = [self.penalty.formula, *self.hooks] if self.penalty else [*self.hooks]
+        self.options = {name: option for part in self.parts for name, option in self._options_of(part).items()}
 
     @property
     def summary(self) -> str:
@@ -94,12 +100,18 @@ class Method:
         """Those of the method's options that one of its parts takes."""
         if len(self.parts) == 1:
             return options
-        return {name: options[name] for name in options_of(part)}
+        return {name: options[name] for name in self._options_of(part)}
+
+    def _options_of(self, part: Callable[..., Any]) -> dict[str, Option]:
+        hints, supplied = (
+            typing.get_type_hints(part, include_extras=True),
+            ("slot",) if part in self.hooks else SUPPLIED,
+        )
+        return {p.name: option_of(p, hints.get(p.name)) for p in _parameters(part) if p.name not in supplied}
 
 
-def options_of(function: Callable[..., Any]) -> dict[str, Option]:
-    hints = typing.get_type_hints(function, include_extras=True)
-    return {p.name: option_of(p, hints.get(p.name)) for p in _parameters(function) if p.name not in SUPPLIED}
+def wants_slot(hook: Callable[..., None]) -> bool:
+    return any(parameter.name == "slot" for parameter in _parameters(hook))
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -28,6 +28,13 @@ class Option(NamedTuple):
         except (TypeError, ValueError, OverflowError):
             raise InputError(f"{self.name} must be {_describe(self.kind)}, not {value!r}.") from None
 
+    def nearest(self, number: float) -> float:
+        """The value closest to a positive number that the option takes."""
+        kind, *notes = typing.get_args(self.kind) if typing.get_origin(self.kind) is Annotated else [self.kind]
+        for low, high, _ in (note for note in notes if isinstance(note, Between)):
+            number = min(max(number, low), high)
+        return max(round(number), 1) if kind is int else number
+
 
 def option_of(parameter: inspect.Parameter, kind: Any) -> Option:
     """Without an annotation, the default's type is taken, and any number may replace a number."""

@@ -1,5 +1,6 @@
 """Users' own code: running a plug-in file, and making a method of a function. Errors point to their file."""
 
+import dataclasses
 import functools
 import hashlib
 import inspect
@@ -44,25 +45,45 @@ def locate(error: Exception, file: str) -> str:
     return f"{file}{f':{lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
 
 
-def method_from(name: str, function: Callable[..., Tensor]) -> Method:
+def method_from(
+    name: str, function: Callable[..., Any], when: str, tuned: str | None, earlier: Method | None
+) -> Method:
+    """`earlier` has the parts that the same file has registered under this name."""
     code = inspect.unwrap(function).__code__
     source = f"{code.co_filename}:{code.co_firstlineno}"
-    formula = _Guarded(function, name, source)
-    return Method(name, source, Penalty(formula), plugin=fingerprint(code))
+    part: Any = Penalty(_Guarded(function, name, source)) if when == "penalty" else _Located(function)
+    method = dataclasses.replace(
+        earlier or Method(name, source), source=source, plugin=fingerprint(code), **{when: part}
+    )
+    method.tuned = tuned or method.tuned
+    if tuned and (tuned not in method.options or method.penalty):
+        raise InputError(f"tuned={tuned!r} must name an option of a method without a penalty.")
+    return method
 
 
-class _Guarded:
-    """A user's function, with its signature, and with a check of what it returns. Unlike a closure, it pickles."""
+class _Located:
+    """A user's function, with its signature. Unlike a closure, it pickles."""
 
-    def __init__(self, function: Callable[..., Tensor], name: str, source: str) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function)
-        self._function, self._name, self._source, self._backward_seen = function, name, source, False
+        self._function = function
 
-    def __call__(self, weight: Tensor, /, **arguments: Any) -> Tensor:
+    def __call__(self, subject: Any, /, **arguments: Any) -> Any:
         try:
-            value = self._function(weight, **arguments)
+            return self._function(subject, **arguments)
         except Exception as error:
             raise RunError(locate(error, inspect.unwrap(self._function).__code__.co_filename)) from error
+
+
+class _Guarded(_Located):
+    """A penalty, with a check of what it returns."""
+
+    def __init__(self, function: Callable[..., Tensor], name: str, source: str) -> None:
+        super().__init__(function)
+        self._name, self._source, self._backward_seen = name, source, False
+
+    def __call__(self, weight: Tensor, /, **arguments: Any) -> Tensor:
+        value = super().__call__(weight, **arguments)
         _check_value(value, weight, f"{self._source}: {self._name}")
         traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
         if weight.requires_grad and value.requires_grad and not (self._backward_seen or traced):

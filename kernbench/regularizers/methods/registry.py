@@ -6,19 +6,16 @@ import inspect
 import re
 import traceback
 from collections.abc import Callable
-from typing import TypeVar
-
-from torch import Tensor
+from typing import Any, TypeVar
 
 from kernbench.errors import InputError, unknown
 from kernbench.regularizers.methods import plugins
 from kernbench.regularizers.methods.builtin import BUILT_IN
-from kernbench.regularizers.methods.method import Method, Penalty
+from kernbench.regularizers.methods.method import HOOKS, Method, Penalty
 
-Formula = TypeVar("Formula", bound=Callable[..., Tensor])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 METHODS = {method.name: method for method in BUILT_IN}
-
 # An option with one of these names could not be told from an argument of `penalty` or `Regularizer`.
 _ARGUMENTS = {"name", "model", "weight", "layers", "engine", "groups", "dilation", "generator", "seed"}
 
@@ -36,7 +33,8 @@ def find(name: str) -> Method:
 def find_penalty(name: str) -> tuple[Method, Penalty]:
     method = find(name)
     if method.penalty is None:
-        raise InputError(f"{method.name} has no penalty. Choose from: {', '.join(penalties())}.")
+        use = " It works in a suite, in `time --model` and in attach." if method.hooks else ""
+        raise InputError(f"{method.name} has no penalty.{use} Choose from: {', '.join(penalties())}.")
     return method, method.penalty
 
 
@@ -51,22 +49,28 @@ def penalties() -> dict[str, Method]:
     return {name: method for name, method in everything().items() if method.penalty}
 
 
-def register(name: str) -> Callable[[Formula], Formula]:
+def register(name: str, when: str = "penalty", tuned: str | None = None) -> Callable[[Function], Function]:
     """Make `function(weight, stride, **options) -> scalar` a method called `name`.
 
     The function is given one group of one layer, shape (M, C, *kernel), in at least float32. It also gets
     whichever of these it names: `stride` (a tuple), `live` (M booleans, false for dead filters) and
     `noise` (M standard normal numbers). Its other parameters become options, checked by their annotations.
+
+    With `when` as "before_training", "before_epoch" or "after_step", it is a hook `function(module, **options)`
+    that changes each covered layer then. One file may register several parts under one name. `tuned` names the
+    option that `kernbench tune` searches, for a method without a penalty.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][\w-]*", name):
         raise InputError('name the method with letters, digits, "-" and "_": @kernbench.register("mine").')
+    if when not in ("penalty", *HOOKS):
+        raise InputError(f"when: {unknown('part', when, ('penalty', *HOOKS))}")
 
-    def decorate(function: Formula) -> Formula:
+    def decorate(function: Function) -> Function:
         key = name.lower()
         taken = METHODS.get(key)
-        if taken and not (taken.plugin and taken.parts[0].__module__ == function.__module__):  # not a redefinition
+        if taken and not (taken.plugin and taken.parts[0].__module__ == function.__module__):  # not its own file's
             raise InputError(f"the method name {key!r} is taken. Choose another.")
-        method = plugins.method_from(key, function)
+        method = plugins.method_from(key, function, when, tuned, taken)
         if clash := _ARGUMENTS.intersection(method.options):
             raise InputError(f"the option name {min(clash)!r} is a setting of kernbench. Choose another.")
         METHODS[key] = method
