@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernbench.data import draws, transforms
+from kernbench.data import draws, shares, transforms
 from kernbench.data.images import Split
 from kernbench.data.rows import Images, Rows, chunks
+from kernbench.hardware.team import ALONE, Team
 
 
 class Batch(NamedTuple):
-    """Which images, and for each a row of draws, as `draws.columns` lays it out."""
+    """Which images, and for each a row of draws, as `draws.columns` lays it out. In a team, its weight follows."""
 
     indices: Tensor
     draws: Tensor
@@ -33,7 +34,7 @@ def channel_statistics(images: Images) -> tuple[Tensor, Tensor]:
 
 
 class DeviceImages:
-    """`classes` is their number, which mixup and cutmix need."""
+    """`classes` is their number, which mixup and cutmix need. In a `team`, a batch is this process's share."""
 
     def __init__(
         self,
@@ -42,11 +43,13 @@ class DeviceImages:
         device: torch.device,
         augment: Sequence[str] = (),
         classes: int = 0,
+        team: Team = ALONE,
     ) -> None:
         self.images, self.labels = _placed(split.images, device), torch.from_numpy(split.labels).to(device)
         self.device, self.augment, self.classes, self.columns = device, augment, classes, draws.columns(augment)
         if "mix" in self.columns and not classes:
             raise ValueError("mixup and cutmix need the number of classes")
+        self.team, self.partners = team, int(team.size > 1 and "mix" in self.columns)
         _, height, width, _ = self.images.shape
         mean, deviation = (value.to(device).repeat(width) for value in statistics)
         self.scale, self.offset = 1 / deviation, -mean / deviation  # a whole row long, which vectorises
@@ -60,6 +63,9 @@ class DeviceImages:
         """A shuffled pass, drawn on the CPU so that it is the same on every device."""
         order, sizes = torch.randperm(len(self), generator=generator), batch_sizes(len(self), batch_size)
         drawn = draws.draw(self.augment, sizes, self.images.shape[1:3], generator)
+        if self.team.size > 1:
+            places, weights, sizes = shares.of_batches(sizes, self.team, self.partners)
+            order, drawn = order[places], torch.cat([drawn[places], weights[:, None]], 1)
         return list(map(Batch, *(tensor.to(self.device).split(sizes) for tensor in (order, drawn))))
 
     def take(self, batch: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -84,7 +90,12 @@ class DeviceImages:
             x = transforms.cut_out(x, parts["cutout"])
         if "mix" in parts:
             x, labels = transforms.mixed(x, labels, parts["mix"], self.classes)
+            x, labels = x[self.partners :], labels[self.partners :]
         return x.permute(0, 3, 1, 2), labels
+
+    def weights(self, batch: Sequence[Tensor]) -> Tensor:
+        """In a team: the weight in the whole batch's loss of each image that `take` gives."""
+        return batch[-1][self.partners :, -1]
 
     def normalised(self, pixels: Tensor) -> Tensor:
         return self._scaled(pixels).permute(0, 3, 1, 2)

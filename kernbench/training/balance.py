@@ -27,6 +27,7 @@ def balanced_coefficients(
             for place, regularizer in enumerate(regularizers):
                 if found[place] is None:
                     found[place] = balanced(regularizer, step.model.parameters(), strength, taken + 1 < PATIENCE)
+            found = step.team.agreed(found)
             if None not in found:
                 break
             step.update()

@@ -10,15 +10,20 @@ _GPU_BATCHES = 4  # at once. No activation is kept, so they fit, and the launche
 
 @torch.no_grad()
 def accuracy(step: Step, images: DeviceImages, batch_size: int) -> tuple[float, float]:
-    """Top-1 and top-5 in percent. An image whose outputs are not finite counts as wrong."""
+    """Top-1 and top-5 in percent. An image whose outputs are not finite counts as wrong.
+
+    In a team, `images` are this process's share, and all shares are scored with the leader's running statistics.
+    """
     if step.device.type == "cuda":
         batch_size *= _GPU_BATCHES
+    step.team.follow(step.model.buffers())
     step.model.eval()
-    hits = torch.zeros(2, dtype=torch.int64, device=step.device)
-    for pixels, labels in zip(images.images.split(batch_size), images.labels.split(batch_size), strict=True):
+    counts = torch.tensor([0, 0, len(images)], device=step.device)
+    for start in range(0, len(images), batch_size):
+        pixels, labels = images.images[start : start + batch_size], images.labels[start : start + batch_size]
         scores = logits(step.model, step.precision, images.normalised(pixels))
         found = (scores.topk(min(5, scores.shape[1])).indices == labels[:, None]) & scores.isfinite().all(1, True)
-        hits += torch.stack([found[:, 0].sum(), found.sum()])
+        counts[:2] += torch.stack([found[:, 0].sum(), found.sum()])
     step.model.train()
-    top1, top5 = hits.tolist()
-    return 100 * top1 / len(images), 100 * top5 / len(images)
+    top1, top5, total = step.team.summed(counts).tolist()
+    return 100 * top1 / total, 100 * top5 / total

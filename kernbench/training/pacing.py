@@ -42,7 +42,7 @@ class Pacer:
             with undone(step):
                 self.paces += self._pairs(epoch, batches, range(so_far, so_far + count))
         except (RuntimeError, MemoryError) as error:
-            if not memory.ran_out(error):
+            if step.team.size > 1 or not memory.ran_out(error):  # the others would wait for this one
                 raise
         if self.method.hooks and len(self.paces) >= _ENOUGH:
             self._plain = None  # which frees its network

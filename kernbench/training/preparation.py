@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from kernbench.data import datasets
+from kernbench.data import datasets, shares
 from kernbench.data.augment import DeviceImages, channel_statistics
 from kernbench.data.images import Dataset, Split
 from kernbench.data.rows import Rows
 from kernbench.errors import RunError
 from kernbench.hardware import memory, runtime
+from kernbench.hardware.team import ALONE, Team
 from kernbench.models import catalogue, pretrained
 from kernbench.models.blueprint import Blueprint
 from kernbench.models.specimen import specimen
@@ -23,7 +24,7 @@ from kernbench.regularizers.treatment import Choice
 from kernbench.runs.job import Job
 from kernbench.runs.record import Inputs
 from kernbench.runs.settings import Settings
-from kernbench.training import draws, optimizers
+from kernbench.training import draws, optimizers, shared
 from kernbench.training.step import Step
 from kernbench.training.stepper import Stepper
 
@@ -45,7 +46,7 @@ def choice_of(settings: Settings) -> Choice:
     return Choice(settings.method, settings.engine, settings.layers, settings.options, settings.normalize)
 
 
-def set_up(job: Job, device: torch.device) -> Prepared:
+def set_up(job: Job, device: torch.device, team: Team = ALONE) -> Prepared:
     settings = job.settings
     runtime.prepare(device, settings.precision)
     for path in job.plugins:
@@ -67,11 +68,12 @@ def set_up(job: Job, device: torch.device) -> Prepared:
 
     mean, deviation = (start and start.statistics) or channel_statistics(data.train.images)
     statistics = mean.expand(plan.channels), deviation.expand(plan.channels)
-    train = DeviceImages(_with_channels(data.train, plan.channels), statistics, device, settings.augment, data.classes)
-    test = DeviceImages(_with_channels(data.test, plan.channels), statistics, device)
+    trained, scored = (_with_channels(split, plan.channels) for split in (data.train, data.test))
+    train = DeviceImages(trained, statistics, device, settings.augment, data.classes, team)
+    test = DeviceImages(shares.of_split(scored, team), statistics, device)
     make_optimizer = optimizers.named(settings.optimizer, settings.momentum)
     torch.manual_seed(derive(settings.seed, "weights"))
-    step = Step(
+    step = (shared.SharedStep if team.size > 1 else Step)(
         train,
         make_model,
         make_optimizer,
@@ -79,11 +81,15 @@ def set_up(job: Job, device: torch.device) -> Prepared:
         settings.precision,
         settings.label_smoothing,
         tried.channels_last,
+        team,
     )
     if step.regularizer and settings.plugin and tried.random:
         draws.keep_apart(step.regularizer, device)
     inputs = inputs_of(plan, data.class_names, statistics)
-    return Prepared(Stepper(step, compile_network=job.compiled), train, test, inputs, data.leaked)
+    stepper = Stepper(step, compile_network=job.compiled)
+    if team.size > 1 and device.type == "cuda":
+        stepper.eager_reason = shared.EAGER
+    return Prepared(stepper, train, test, inputs, data.leaked)
 
 
 def _data(job: Job) -> Dataset:

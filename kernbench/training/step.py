@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kernbench.hardware.streams import Fork
+from kernbench.hardware.team import ALONE, Team
 from kernbench.models.specimen import contiguous_inputs
 from kernbench.regularizers.api import Regularizer
 from kernbench.regularizers.pushes import add_gradients
@@ -61,11 +62,12 @@ class Step:
         precision: str,
         label_smoothing: float = 0.0,
         channels_last: bool = True,
+        team: Team = ALONE,
     ) -> None:
         self.source, self.device, self.precision = source, source.device, precision
-        self.label_smoothing = label_smoothing
+        self.label_smoothing, self.team = label_smoothing, team
         self.without_method = functools.partial(
-            Step, source, make_model, make_optimizer, Choice(), precision, label_smoothing, channels_last
+            type(self), source, make_model, make_optimizer, Choice(), precision, label_smoothing, channels_last, team
         )
         self.model = make_model()
         self.treatment = Treatment(self.model, choice)
@@ -110,9 +112,7 @@ class Step:
         with Fork("penalty", self.device, overlap) as fork:
             if regularizer:
                 with fork.branch():
-                    penalty = regularizer(noise)
-                    pushes = torch.autograd.grad(penalty, self._penalised, self.coefficient, allow_unused=True)
-                    penalty = penalty.detach()  # or the network's gradients would accumulate on this stream
+                    penalty, pushes = self.penalty(regularizer, noise)
             loss = self.loss(batch)
             self.totals[0].add_(loss.detach(), alpha=size)
             loss.backward()
@@ -120,6 +120,12 @@ class Step:
             self.totals[1].add_(penalty, alpha=size)
             add_gradients(self._penalised, pushes)
         self.update()
+
+    def penalty(self, regularizer: Regularizer, noise: Tensor | None) -> tuple[Tensor, Sequence[Tensor | None]]:
+        """Its value, and the coefficient times its gradient in each penalised parameter."""
+        penalty = regularizer(noise)
+        pushes = torch.autograd.grad(penalty, self._penalised, self.coefficient, allow_unused=True)
+        return penalty.detach(), pushes  # or the network's gradients would accumulate on the penalty's stream
 
     def loss(self, batch: Batch) -> Tensor:
         network = self.compiled.get(len(batch[0]), network_loss)

@@ -25,7 +25,7 @@ class Stepper:
 
     def __init__(self, step: Step, capture: streams.Capture | None = None, compile_network: bool = False) -> None:
         self.step, self.compile_network = step, compile_network
-        self.capture = capture or (streams.capture_cuda if step.device.type == "cuda" else None)
+        self.capture = capture or (streams.capture_cuda if step.device.type == "cuda" and step.team.size == 1 else None)
         self.eager_reason: str | None = None
         self.verdicts: dict[str, Verdict] = {}
         self._graphs: dict[int, graphs.Graph] = {}
