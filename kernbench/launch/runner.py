@@ -27,10 +27,10 @@ def register(jobs: Sequence[Job]) -> list[Job]:
         done = record is not None and record.done
         if not done:
             left.append(job)
-        if record is None or (done and (job.folder / store.CHECKPOINT).exists()):
+        if record is None or (done and store.checkpoints(job.folder)):
             with contextlib.suppress(Timeout), store.lock(job.folder, timeout=0):
                 if done:  # its process died just before it could clear up
-                    (job.folder / store.CHECKPOINT).unlink(missing_ok=True)
+                    store.clear_checkpoints(job.folder)
                 elif store.read(job.folder) is None:
                     store.save(job.folder, Record.pending(job))
     return left

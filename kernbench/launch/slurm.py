@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from kernbench.errors import RunError
 from kernbench.launch import cluster, runner, task
 from kernbench.runs import store
 from kernbench.runs.job import Job
-from kernbench.runs.settings import MOST_EPOCHS
 
 _ARRAY = 1000  # Slurm's default MaxArraySize allows no more
 _TICKET = ".slurm-job"  # in a run's folder: the ID under which it was last submitted
@@ -62,8 +62,8 @@ def _executor(job: Job, device: str, resources: Resources) -> Any:
     if resources.partition:
         os.environ.pop("SBATCH_PARTITION", None)  # which would outrank the script's own line
     # Without `cluster`, submitit would run the jobs locally wherever it found no Slurm.
-    # A turn that runs out of time is requeued only if it ended an epoch.
-    executor = submitit.AutoExecutor(job.out / "slurm", cluster="slurm", slurm_max_num_timeout=MOST_EPOCHS)
+    # A turn that runs out of time is requeued only if it reached a checkpoint.
+    executor = submitit.AutoExecutor(job.out / "slurm", cluster="slurm", slurm_max_num_timeout=sys.maxsize)
     optional = {"slurm_partition": resources.partition, "mem_gb": resources.memory_gb}
     executor.update_parameters(
         name=cluster.JOB_NAME,

@@ -24,11 +24,11 @@ class Task:
 
     def __init__(self, minutes: int) -> None:
         self.minutes = minutes
-        self.epochs_before: int | None = None
+        self.progress_before: tuple[int, int] | None = None
 
     def __call__(self, job: Job, device: str) -> None:
         logs.start(has_bar=False)
-        self.epochs_before = len(store.record_of(job).epochs)
+        self.progress_before = store.record_of(job).progress
         try:
             runner.attempt(job, device, wait=True)
         except InputError as error:  # this node cannot lock, though the login node could
@@ -42,10 +42,10 @@ class Task:
         from submitit.helpers import DelayedSubmission
 
         record = store.record_of(job)
-        if self._out_of_time() and not record.done and len(record.epochs) == self.epochs_before:
+        if self._out_of_time() and not record.done and record.progress == self.progress_before:
             runner.fail(
                 job,
-                f"no epoch ended within the time limit of {self.minutes} min, so requeueing cannot help. "
+                f"no checkpoint was reached within the time limit of {self.minutes} min, so requeueing cannot help. "
                 "Run the command again with a longer --time-limit.",
             )
             raise SystemExit(1)  # which no handler in the interrupted code takes for its own error

@@ -64,6 +64,7 @@ class Record:
     paces: list[Pace] | None = None  # None if the run was not paced at all
     inputs: Inputs | None = None
     auto_coefficient: float | None = None  # once the run has found it
+    steps: int = 0  # taken since the last of `epochs`
     epochs: list[Epoch] = field(repr=False)
 
     @classmethod
@@ -81,6 +82,10 @@ class Record:
     @property
     def done(self) -> bool:
         return self.state in ("finished", "diverged")
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        return len(self.epochs), self.steps
 
     def as_json(self) -> dict[str, Any]:
         return {"format": FORMAT} | vars(self) | {"settings": self.settings.as_json()}

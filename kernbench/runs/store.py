@@ -15,6 +15,7 @@ from kernbench.runs.job import Job
 from kernbench.runs.record import Record
 
 RECORD, CHECKPOINT, WEIGHTS = "run.json", "checkpoint.safetensors", "weights.safetensors"
+MID_EPOCH = "mid-epoch.safetensors"  # not CHECKPOINT, which earlier releases take for the end of an epoch
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 log = logging.getLogger(__name__)
 
@@ -80,6 +81,15 @@ def _run_folders(root: Path) -> dict[Path, Path]:
 
 def save(folder: Path, record: Record) -> None:
     write(folder / RECORD, json.dumps(finite(record.as_json()), indent=1, allow_nan=False).encode())
+
+
+def checkpoints(folder: Path) -> list[Path]:
+    return [path for path in (folder / CHECKPOINT, folder / MID_EPOCH) if path.exists()]
+
+
+def clear_checkpoints(folder: Path) -> None:
+    for path in checkpoints(folder):
+        path.unlink()
 
 
 def finite(value: Any) -> Any:

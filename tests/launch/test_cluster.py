@@ -62,14 +62,18 @@ def test_srun_is_told_the_cores(cli):
     assert "--cpus-per-task=6" in line
 
 
-@pytest.mark.parametrize(("seconds", "epochs", "requeued"), [(14_300, 0, False), (14_300, 1, True), (600, 0, True)])
-def test_only_a_whole_turn_without_an_epoch_is_not_requeued(tiny, monkeypatch, seconds, epochs, requeued):
+@pytest.mark.parametrize(
+    ("seconds", "epochs", "steps", "requeued"),
+    [(14_300, 0, 0, False), (14_300, 1, 0, True), (14_300, 0, 5, True), (600, 0, 0, True)],
+)
+def test_only_a_whole_turn_without_a_checkpoint_is_not_requeued(tiny, monkeypatch, seconds, epochs, steps, requeued):
     job = runner.register(grid.plan(load(str(tiny)), Path("runs"), Path(), [], ["fp32"], download=False))[0]
     turn, again = task.Task(minutes=240), []
 
-    def train(job, device, advance):
+    def train(job, device, *others):
         record = store.record_of(job)
         record.epochs += [{"top1": 1.0, "top5": 1.0, "seconds": 1.0, "coefficient": 0.0}] * epochs
+        record.steps = steps
         store.save(job.folder, record)
         again.append(turn.checkpoint(job, device))
 

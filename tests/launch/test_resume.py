@@ -131,7 +131,7 @@ def fill_disk(monkeypatch, after):
     monkeypatch.setattr(os, "fsync", fsync)
 
 
-@pytest.mark.parametrize("after", [0, 2, 5, 6, 13, 14, 18])
+@pytest.mark.parametrize("after", [0, 2, 5, 6, 7, 8, 37, 38, 42])
 def test_a_full_disk(expected, cli, monkeypatch, always_checkpoint, after):
     with monkeypatch.context() as patch:
         fill_disk(patch, after)
@@ -145,7 +145,7 @@ def test_a_full_disk(expected, cli, monkeypatch, always_checkpoint, after):
 )
 def test_a_damaged_checkpoint(expected, cli, monkeypatch, always_checkpoint, damage):
     with monkeypatch.context() as patch:
-        fill_disk(patch, 7)
+        fill_disk(patch, 9)
         cli(f"{TRAIN} --out out", status=1)
     (path,) = Path("out").glob("*/checkpoint.safetensors")
     path.write_bytes(damage(path.read_bytes()))
