@@ -13,6 +13,7 @@ from kernbench.training import optimizers
 from kernbench.training.step import Step
 
 NAMES = ["so", "dso", "mc", "srip", "ocnn", "ph0", "mst", "eadk", "eadc", "mma", "mhe", "orthoreg"]
+RIVALS = ["orthogonal-init", "spectral-norm", "weight-standardization", "oni", "svb"]
 ON_DEVICE = [name for name in NAMES if name != "ph0"]
 ENGINES = ["fast", "reference"]
 VARIANTS = [(name, {}) for name in NAMES] + [
