@@ -1,3 +1,3 @@
-# Bae (2022), Table 5.5: ResNet-18 on CIFAR-10.
+# ResNet-18 on CIFAR-10: Table 5.5 of Bae (2022).
 extends: cifar100.yaml
 dataset: cifar10

@@ -1,5 +1,5 @@
-# Bae (2022), Table 5.5: ResNet-18 on CIFAR-100, with the schedules of Table 5.4.
-# The other suites extend this one, and it supplies the defaults of any suite.
+# ResNet-18 on CIFAR-100: Table 5.5 of Bae (2022).
+# It has the schedules of Table 5.4. The other suites extend it, and it supplies the defaults of any suite.
 dataset: cifar100
 model: resnet18
 seeds: [0, 1, 2]

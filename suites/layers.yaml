@@ -1,4 +1,5 @@
-# Bae (2022), Table 5.9: which layers to regularize. Its F, C1 and C3 are linear, pointwise and conv.
+# Which layers to regularize: Table 5.9.
+# The thesis's F, C1 and C3 are linear, pointwise and conv.
 extends: cifar100.yaml
 only: [base, base-wd, eadk, eadc]
 methods:

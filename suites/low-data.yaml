@@ -1,4 +1,5 @@
-# Where a regularizer should matter most: 50 images of each CIFAR-100 class, which the seed draws.
+# A tenth of CIFAR-100, with five seeds.
+# A regularizer should matter most here: 50 images of each class, which the seed draws.
 dataset: cifar100
 model: resnet18
 seeds: [0, 1, 2, 3, 4]

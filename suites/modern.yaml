@@ -1,5 +1,5 @@
-# The methods under a recipe of today, on a ResNet and a transformer. The thesis's coefficients were found for
-# SGD on ResNets, so each run finds its own.
+# A recipe of today, on a ResNet and a transformer.
+# The thesis's coefficients were found for SGD on ResNets, so each run finds its own.
 dataset: cifar100
 model: [resnet18, vit-tiny]
 seeds: [0, 1, 2]

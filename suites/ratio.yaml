@@ -1,4 +1,4 @@
-# Bae (2022), Table 5.10: the weight of the angle term against the norm term.
+# The angle term against the norm term: Table 5.10.
 extends: cifar100.yaml
 only: [base, base-wd, eadk, eadc]
 methods:

@@ -1,4 +1,4 @@
-# Every method of the thesis on scikit-learn's digits. It needs no network and no GPU.
+# The thesis's methods on digits, in a minute, offline.
 dataset: digits
 model: resnet8
 epochs: 10

@@ -1,3 +1,3 @@
-# Bae (2022), the SVHN column of Tables 5.7 and 5.8.
+# WRN-28-10 on SVHN: Tables 5.7 and 5.8.
 extends: wideresnet.yaml
 dataset: svhn

@@ -1,4 +1,5 @@
-# Bae (2022), Tables 5.7 and 5.8. The thesis had no memory for mst here.
+# WRN-28-10 on both CIFARs: Tables 5.7 and 5.8.
+# The thesis had no memory for mst here.
 extends: cifar100.yaml
 dataset: [cifar10, cifar100, svhn]
 model: wrn-28-10

@@ -9,11 +9,9 @@ from typing import Any
 from kernbench.errors import InputError, unknown
 from kernbench.runs import names
 from kernbench.runs.settings import WRITTEN
-from kernbench.suite import reader, schema
+from kernbench.suite import bundled, reader, schema
 from kernbench.suite.sources import Source
 
-_PACKAGE = Path(__file__).parents[1]
-BUNDLED = _PACKAGE / "suites" if (_PACKAGE / "suites").is_dir() else _PACKAGE.parent / "suites"
 MOST_FILES = 64
 
 
@@ -43,17 +41,16 @@ def _without(entry: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
 
 def locate(name: str, folder: Path) -> Path:
     """A file relative to `folder`, or else the bundled suite of that name."""
-    bundled = {path.stem: path for path in sorted(BUNDLED.glob("*.yaml"))}
     path = folder / os.path.expanduser(name)
     if path.is_file():
         return path
-    for stem, file in bundled.items():
+    for stem, file in bundled.paths().items():
         if names.bare(stem) == names.bare(name):
             return file
     for sibling in (Path(f"{path}.yaml"), Path(f"{path}.yml")):
         if sibling.is_file():
             return sibling
-    raise InputError(f"there is no file {path}, and an {unknown('bundled suite', name, bundled)}")
+    raise InputError(f"there is no file {path}, and an {unknown('bundled suite', name, bundled.paths())}")
 
 
 def read(path: Path, assignments: Sequence[str] = ()) -> Merged:

@@ -8,7 +8,7 @@ from kernbench.errors import InputError
 from kernbench.regularizers.names import AUTO, STRENGTH
 from kernbench.runs.schedule import Schedule, Shares, rescaled
 from kernbench.runs.settings import SCHEDULES, WRITTEN
-from kernbench.suite import files
+from kernbench.suite import bundled, files
 
 _SAME_SCHEDULE = {"ph0": "mst"}  # the thesis gives the two one row
 # The peak rate and the weight decay, by optimiser. From scratch, SGD follows the thesis.
@@ -20,7 +20,7 @@ _WARMUP = "1/20"
 @functools.cache
 def thesis() -> files.Merged:
     """The bundled suite that holds the recipe and Table 5.4."""
-    return files.read(files.BUNDLED / "cifar100.yaml")
+    return files.read(bundled.FOLDER / "cifar100.yaml")
 
 
 def published_coefficient(method: str) -> Schedule | None:

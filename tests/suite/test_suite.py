@@ -1,7 +1,7 @@
 import pytest
 
 from kernbench.runs.schedule import rescaled, value_at
-from kernbench.suite import files
+from kernbench.suite import bundled
 from kernbench.suite.expansion import load
 
 CLEAN = """\
@@ -109,7 +109,7 @@ BUNDLED = {
 }
 
 
-@pytest.mark.parametrize("path", sorted(files.BUNDLED.glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", bundled.paths().values(), ids=lambda path: path.stem)
 def test_bundled_suites_run_by_name(cli, path):
     assert len(cli(f"train {path.stem} --dry-run --data-dir none --format json").rows) == BUNDLED[path.stem]
 
