@@ -1,3 +1,3 @@
-# WRN-28-10 on SVHN: Tables 5.7 and 5.8.
+# WRN-28-10 on SVHN alone.
 extends: wideresnet.yaml
 dataset: svhn

@@ -1,4 +1,4 @@
-# WRN-28-10 on both CIFARs: Tables 5.7 and 5.8.
+# WRN-28-10 on three datasets: Tables 5.7 and 5.8.
 # The thesis had no memory for mst here.
 extends: cifar100.yaml
 dataset: [cifar10, cifar100, svhn]

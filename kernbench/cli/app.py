@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import kernbench
-from kernbench.cli import check, compare, disperse, init, inspect, methods, status, time, train, tune
+from kernbench.cli import check, compare, disperse, examples, init, inspect, methods, status, time, train, tune
 from kernbench.errors import InputError, RunError, printable
 from kernbench.launch import logs
 
@@ -25,7 +25,7 @@ for command in (
     inspect.inspect,
     methods.methods,
 ):
-    app.command()(command)
+    app.command(epilog=examples.epilog(command.__name__))(command)
 
 
 def _version(asked: bool) -> None:
@@ -34,7 +34,7 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(epilog=examples.start())
 def _start(
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")

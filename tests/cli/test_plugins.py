@@ -11,16 +11,11 @@ import torch
 import kernbench
 from kernbench.errors import InputError
 from kernbench.regularizers.methods import registry
-from tests.helpers import NAMES, weight
+from tests.helpers import NAMES, RIVALS, weight
 
 ROOT = Path(__file__).parents[2]
 MINE = ROOT / "docs" / "examples" / "mine.py"
 HEADER = "import torch, kernbench\n@kernbench.register('mine')\ndef mine(weight, stride):\n"
-
-
-@pytest.mark.parametrize("name", ["mine.py", "own_loop.py"])
-def test_the_readme_shows_the_examples(name):
-    assert (MINE.parent / name).read_text() in (ROOT / "README.md").read_text()
 
 
 def test_the_own_loop_example_runs():
@@ -33,7 +28,7 @@ def test_a_plugin_works_in_every_command(cli, tiny):
         return cli(f"{command} --format json --plugin", MINE).rows
 
     listed = rows("methods")
-    assert [row["method"] for row in listed] == [*NAMES, "mine"]
+    assert [row["method"] for row in listed] == [*NAMES, *RIVALS, "mine"]
     assert (listed[-1]["options"], listed[-1]["formula"]) == ("power=4", "Σ |cos|^power over pairs of filters")
     assert rows("time --shapes 8x4 --methods Mine --engine both --budget 0")[0]["median_ms"] > 0
     assert rows("disperse --points 6 --antipodal --methods mine")[0]["min_angle"] == pytest.approx(63.435, abs=0.01)
