@@ -5,10 +5,10 @@
 - The *recipe* is every other setting of the run, but for weight decay. Across recipes, a difference in accuracy
   cannot be credited to the method, so it is given only if the baseline was asked for by name.
 - The method's own settings, and weight decay, which the thesis gives each method, may differ. They are shown.
-- Accuracies are paired by seed.
+- Values are paired by seed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from kernbench.analysis.groups import Group, flattened, spelled
@@ -55,6 +55,17 @@ def pair(found: Group, candidates: Sequence[Group], label: str, asked: bool) -> 
     return Pairing(
         baseline, seeds, f"{finished}. Δ pairs {_listed(seeds)} only, so it is not the gap between the means."
     )
+
+
+def narrowed(pairing: Pairing, having: Collection[int], what: str) -> Pairing:
+    """To the seeds for which both sides have a value of `what`."""
+    seeds = [seed for seed in pairing.seeds if seed in having]
+    if len(seeds) == len(pairing.seeds):
+        return pairing
+    if not seeds:
+        return Pairing(pairing.baseline, remark=f"no Δ, as no seed has its {what} on both sides.")
+    remark = f"Δ pairs only the seeds that have their {what} on both sides: {_listed(seeds)}."
+    return Pairing(pairing.baseline, seeds, remark)
 
 
 def recipe_differences(found: Group, other: Group) -> list[str]:

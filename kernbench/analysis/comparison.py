@@ -1,15 +1,17 @@
-"""Each group's accuracy and time, against its baseline."""
+"""Each group's accuracy, time and other measures, against its baseline."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean, median
 from typing import Literal, NotRequired, TypedDict, cast
 
-from kernbench.analysis.comparability import Pairing, differences, pair
+from kernbench.analysis.comparability import Pairing, differences, narrowed, pair
 from kernbench.analysis.groups import Group, group, spelled
+from kernbench.analysis.metrics import GEOMETRY, TOP1, Evaluations, recorded
 from kernbench.analysis.statistics import LEVEL, deviation, holm, mean, paired
 from kernbench.analysis.times import Times, times_of
 from kernbench.regularizers.names import BASE
+from kernbench.runs.measures import Measure
 from kernbench.runs.names import pick
 from kernbench.runs.record import Record
 from kernbench.runs.settings import short
@@ -85,29 +87,41 @@ def baseline_label(records: Sequence[Record], wanted: str | None) -> str:
     return max(scores, key=lambda label: fmean(scores[label]))
 
 
-def compare(groups: Sequence[Group], label: str, asked: bool = False) -> list[Compared]:
-    """A row for each group. `asked` says that the baseline was named. The p-values are corrected over all rows."""
+def compare(
+    groups: Sequence[Group], label: str, asked: bool = False, metric: Measure = TOP1, stored: Evaluations | None = None
+) -> list[Compared]:
+    """A row for each group, whose Δ is of `metric`. The p-values are corrected over all rows.
+
+    `asked` says that the baseline was named.
+    """
     candidates = [found for found in groups if found.label == label]
     if not asked:  # a sweep of the regime, say, gives each block's plain row a label of its own
         taken, entry = {found.block for found in candidates}, label.partition(" ")[0]
         swept = (found for found in groups if found.settings.method == BASE and found.label.startswith(f"{entry} "))
         candidates += [found for found in swept if found.block not in taken]
-    rows = [_row(found, pair(found, candidates, label, asked)) for found in groups]
+    values = {id(found): (stored or Evaluations()).values(found, metric) for found in groups}
+    rows = []
+    for found in groups:
+        pairing = pair(found, candidates, label, asked)
+        ours, theirs = values[id(found)], values.get(id(pairing.baseline), {})
+        gaps = {seed: ours[seed] - theirs[seed] for seed in ours if seed in theirs}
+        rows.append(_row(found, narrowed(pairing, gaps, metric.name), gaps, times_of(found, pairing)))
     for row, corrected in zip(rows, holm([row["p_value"] for row in rows]), strict=True):
         row["p_value"] = corrected
         if corrected is not None and corrected < LEVEL:
-            row["significant"], row["verdict"] = True, "better" if (row["delta"] or 0) > 0 else "worse"
+            row["significant"] = True
+            if metric.better:
+                row["verdict"] = "better" if ((row["delta"] or 0) > 0) == (metric.better == "higher") else "worse"
     return rows
 
 
-def _row(found: Group, pairing: Pairing) -> Compared:
+def _row(found: Group, pairing: Pairing, gaps: Mapping[int, float], times: Times) -> Compared:
     baseline, schedule = pairing.baseline, found.settings.coefficient
     differing = {} if baseline is found else differences(found, baseline)
     shown = {name: value for name, value in found.telling.items() if name != "coefficient" or len(schedule) > 1}
     states = Counter(run.state for run in found.runs.values())
     top1, top5 = found.accuracy("top1"), found.accuracy("top5")
-    theirs = baseline.accuracy("top1") if baseline and pairing.seeds else {}
-    difference = paired([top1[seed] - theirs[seed] for seed in pairing.seeds])
+    difference = paired([gaps[seed] for seed in pairing.seeds])
     reasons = (run.error or (run.eager and f"no CUDA graph: {run.eager}") for run in found.runs.values())
     return {
         "dataset": found.dataset,
@@ -141,8 +155,8 @@ def _row(found: Group, pairing: Pairing) -> Compared:
         "delta_low": difference.low,
         "delta_high": difference.high,
         "p_value": difference.p_value,
-        **times_of(found, pairing),
-        **_geometry(found),
+        **times,
+        **cast(Geometry, {name: mean(recorded(found, name).values()) for name in GEOMETRY}),
         "pairing": pairing.remark,
         "leaked": max((run.leaked for run in found.runs.values() if run.leaked is not None), default=None),
         "note": next(filter(None, reasons), None),
@@ -157,8 +171,3 @@ def _coefficient(found: Group) -> float | None:
         known = [run.auto_coefficient for run in found.runs.values() if run.auto_coefficient]
         return median(known) if known else None
     return max(found.settings.coefficient.values()) if found.settings.engine else None
-
-
-def _geometry(found: Group) -> Geometry:
-    measured = [run.geometry for run in found.finished.values() if run.geometry]
-    return cast(Geometry, {key: mean([summary.get(key) for summary in measured]) for key in Geometry.__annotations__})

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from kernbench.runs.record import Record
 from kernbench.runs.settings import KEYS, SCHEDULES, Settings, short
 
 _MOST_AVERAGED, _WINDOWS = 5, 40  # so the thesis's five epochs of 200
-_DIGESTS = ("data", "plugin", "model_source", "pretrained")
+DIGESTS = ("data", "plugin", "model_source", "pretrained")
 
 
 @dataclass
@@ -68,7 +68,7 @@ def group(records: Iterable[Record]) -> list[Group]:
         namesakes[found.dataset, found.settings.model, found.label].append(found)
     for same in namesakes.values():
         flat = [flattened(found.settings) for found in same]
-        keys = [key for key in {k: None for f in flat for k in f} if any(f.get(key) != flat[0].get(key) for f in flat)]
+        keys = unlike(flat)
         for found, values in zip(same, flat, strict=True):
             found.telling = {key: values[key] for key in keys if key in values}
     return sorted(groups.values(), key=_place)
@@ -81,8 +81,14 @@ def flattened(settings: Settings) -> dict[str, Any]:
     return values | ({"coefficient": AUTO} if settings.strength else {}) | settings.options
 
 
+def unlike(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The keys whose value is not the same in all."""
+    keys = dict.fromkeys(key for each in settings for key in each)
+    return [key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)]
+
+
 def spelled(settings: Mapping[str, Any]) -> str:
-    return " ".join(f"{name}={short(value)[: 8 if name in _DIGESTS else None]}" for name, value in settings.items())
+    return " ".join(f"{name}={short(value)[: 8 if name in DIGESTS else None]}" for name, value in settings.items())
 
 
 def _place(found: Group) -> tuple[Any, ...]:

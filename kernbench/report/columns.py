@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from kernbench.analysis.comparison import Compared
+from kernbench.analysis import metrics
 from kernbench.report.table import Column, Row, interval, with_deviation
+from kernbench.runs.measures import Measure
 
 UNPACED = "(*)"
 _AUTO = "; of auto, the median over seeds."
@@ -18,21 +19,18 @@ CONTEXT = [
     Column("precision", "precision"),
     Column("split", "scored on"),
 ]
-GEOMETRY = [
-    Column("dead", "dead", ".1f", meaning="filters with next to no norm, over the regularizable layers."),
-    Column("near_duplicates", "near dup.", ".1f", meaning="filters within 10° of another."),
-    Column("min_angle", "min angle", ".1f", meaning="the smallest angle between two filters, in degrees."),
-    Column("mean_angle", "mean angle", ".1f", meaning="the mean angle from a filter to its nearest neighbour."),
-    Column("coherence", "coherence", ".3f", meaning="the cosine of the smallest angle."),
-    Column("rank_share", "rank share", ".3f", meaning="a layer's effective rank over its full rank."),
-]
+GEOMETRY = [Column(m.name, m.heading, f".{m.digits}f", meaning=f"{m.meaning}.") for m in metrics.GEOMETRY.values()]
+TIMES = ("epoch_seconds", "relative_time", "relative_time_on", "published_relative_time")
+_MARKS = {"better": "*", "worse": "†", "differs": "‡"}
 
 
-def result_columns(rows: Sequence[Compared], baseline: str) -> list[Column]:
+def result_columns(rows: Sequence[Row], baseline: str, metric: Measure = metrics.TOP1) -> list[Column]:
+    """All that a plain table may have. Δ and what follows from it are of `metric`."""
+    signed = f"+.{metric.digits}f"
     windows = {row["window"] for row in rows}
     window = "the mean of the last epochs" if len(windows) > 1 else _last(min(windows))
     spread = ", ± the deviation over seeds" if any(row["runs"] > 1 for row in rows) else ""
-    columns = [
+    return [
         Column("method", "method", bold=_better),
         Column(
             "coefficient",
@@ -54,11 +52,13 @@ def result_columns(rows: Sequence[Compared], baseline: str) -> list[Column]:
         Column("top5", "top-5", with_deviation("top5"), meaning="the same, with five guesses."),
         Column("published_top1", "thesis top-1", ".2f", True, meaning="a single run, from Bae (2022)."),
         Column("pairs", "pairs", "d", meaning=f"seeds that both the row and {baseline} finished."),
-        Column("delta", "Δ top-1", "+.2f", True, _better, f"the mean difference from {baseline}, seed by seed."),
+        Column(
+            "delta", f"Δ {metric.heading}", signed, True, _better, f"the mean difference from {baseline}, seed by seed."
+        ),
         Column(
             "delta_low",
             "95% interval",
-            interval("delta_low", "delta_high", "+.2f"),
+            interval("delta_low", "delta_high", signed),
             True,
             meaning="the values of Δ that these seeds cannot rule out.",
         ),
@@ -78,8 +78,36 @@ def result_columns(rows: Sequence[Compared], baseline: str) -> list[Column]:
         Column("relative_time_on", "while on", ".2f", True, meaning="the same, while the coefficient is above 0."),
         Column("published_relative_time", "thesis time", ".2f", True, meaning="the relative time in Bae (2022)."),
     ]
-    needed = {"window": len(windows) > 1, "pairs": any(row["pairs"] and row["pairing"] for row in rows)}
-    return [column for column in columns if needed.get(column.key, True)]
+
+
+def measure_column(metric: Measure) -> Column:
+    unit = {"": "", "%": ", in percent"}.get(metric.unit, f", in {metric.unit}")
+    direction = f"{metric.better.capitalize()} is better." if metric.better else "Neither direction is better."
+    style = with_deviation(metric.name, f".{metric.digits}f")
+    return Column(metric.name, metric.heading, style, meaning=f"{metric.meaning}{unit}. {direction}")
+
+
+def finding(row: Row) -> str | None:
+    return row["verdict"] or ("differs" if row["significant"] else None)
+
+
+def with_marks(column: Column) -> Column:
+    """For rows that have the column's `finding` under "findings"."""
+
+    def found(row: Row) -> str:
+        return row["findings"].get(column.key) or ""
+
+    return column._replace(bold=lambda row: found(row) == "better", mark=lambda row: _MARKS.get(found(row), ""))
+
+
+def marks_note(tested: Sequence[Measure], baseline: str) -> str:
+    signs = []
+    if any(metric.better for metric in tested):
+        signs.append(f"{_MARKS['better']} better (bold) and {_MARKS['worse']} worse than {baseline}")
+    if not all(metric.better for metric in tested):
+        signs.append(f"{_MARKS['differs']} different from {baseline}")
+    each = ", for each measure apart" if len(tested) > 1 else ""
+    return f"{'; '.join(signs)}: p < 0.05 in a t-test paired by seed, with Holm's correction over all rows{each}."
 
 
 def _last(epochs: int) -> str:

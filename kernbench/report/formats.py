@@ -2,19 +2,21 @@
 
 import csv
 import enum
+import itertools
 import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kernbench.errors import printable
 from kernbench.report import latex
-from kernbench.report.table import Column, Table
+from kernbench.report.table import Column, Row, Table
 from kernbench.runs.store import finite
 
 SCHEMA = 1
 _NAMING = (
+    "checkpoint",
     "dataset",
     "model",
     "shape",
@@ -48,25 +50,41 @@ def _rich(table: Table) -> None:
     from rich.console import Console
     from rich.text import Text
 
+    def cell(column: Column, row: Row, width: int) -> Text:
+        """With a `width` it is justified here, as rich would drop the room that is kept for a mark."""
+        style = "bold" if column.stressed(row) else ""
+        return Text(_plain(column, row).rjust(width), style, justify="left" if width else None)
+
     console = Console(width=None if sys.stdout.isatty() else 10_000)
     console.print(Text(printable(table.title), "italic"))
     for place, columns in enumerate(_panels(table, console.width)):
         drawn = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
         for column in columns:
             justify: Any = "right" if column.style else "left"
-            drawn.add_column(Text(column.header), justify=justify, overflow="fold", no_wrap=bool(column.style))
+            header = Text("\n".join(column.headings))
+            drawn.add_column(header, justify=justify, overflow="fold", no_wrap=bool(column.style))
+        widths = [_width(column, table.rows) if column.mark else 0 for column in columns]
         for row in table.rows:
-            drawn.add_row(*(Text(column.text(row), "bold" if column.stressed(row) else "") for column in columns))
+            drawn.add_row(*(cell(column, row, width) for column, width in zip(columns, widths, strict=True)))
         console.line(min(place, 1))
         console.print(drawn)
     for note in table.notes:
         console.print(Text(printable(note), "dim"))
 
 
+def _plain(column: Column, row: Row) -> str:
+    """A cell without its column's mark keeps the room, so that the digits line up."""
+    return column.text(row) + (column.marked(row).ljust(1) if column.mark else "")
+
+
+def _width(column: Column, rows: Sequence[Row]) -> int:
+    return max(*map(len, column.headings), *(len(_plain(column, row)) for row in rows))
+
+
 def _panels(table: Table, room: int) -> list[list[Column]]:
     """A table too wide for the terminal goes on below, with its naming columns again. No number is split."""
     columns = table.shown()
-    widths = {c.key: 2 + max(len(c.header), *(len(c.text(row)) for row in table.rows)) for c in columns}
+    widths = {c.key: 2 + _width(c, table.rows) for c in columns}
     naming = [column for column in columns if column.key in _NAMING]
     panels: list[list[Column]] = [[]]
     for column in columns:
@@ -78,8 +96,8 @@ def _panels(table: Table, room: int) -> list[list[Column]]:
 
 
 def _json(table: Table) -> None:
-    document = {"schema": SCHEMA, "environment": table.environment, "rows": table.rows, "notes": table.notes}
-    document["title"] = table.title
+    document = {"schema": SCHEMA, "environment": table.environment, "rows": table.data or table.rows}
+    document |= {"notes": table.notes, "title": table.title}
     print(json.dumps(finite(document | table.extra), indent=2, allow_nan=False))
 
 
@@ -92,18 +110,21 @@ def _csv(table: Table) -> None:
         text = printable(value)
         return f"'{text}" if re.match(r" *[-=+@]", text) else text  # or a spreadsheet would run it as a formula
 
-    keys = list({key: None for row in table.rows for key in row})
+    rows = finite(list(table.data or table.rows))
+    keys = list({key: None for row in rows for key in row})
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows([map(cell, keys), *([cell(row.get(key)) for key in keys] for row in finite(list(table.rows)))])
+    writer.writerows([map(cell, keys), *([cell(row.get(key)) for key in keys] for row in rows)])
     for line in (table.title, *table.notes):
         print(printable(line), file=sys.stderr)
 
 
-def _cells(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-    """The header and the rows. `bold` is a %-template."""
+def _cells(table: Table, escape: Callable[[str], str], bold: str, mark: Callable[[str], str]) -> list[list[str]]:
+    """`bold` is a %-template."""
     columns = table.shown()
-    body = [[(bold if c.stressed(row) else "%s") % escape(c.text(row)) for c in columns] for row in table.rows]
-    return [[escape(column.header) for column in columns], *body]
+    return [
+        [(bold if c.stressed(row) else "%s") % escape(c.text(row)) + mark(c.marked(row)) for c in columns]
+        for row in table.rows
+    ]
 
 
 def _markdown(table: Table) -> None:
@@ -115,7 +136,8 @@ def _markdown(table: Table) -> None:
 
     if table.title:
         print(f"{paragraph(table.title)}\n")
-    header, *body = _cells(table, escape, "**%s**")
+    header = [escape(", ".join(column.headings)) for column in table.shown()]
+    body = _cells(table, escape, "**%s**", escape)
     rule = ["---:" if column.style else ":---" for column in table.shown()]
     for cells in (header, rule, *body):
         print(f"| {' | '.join(cells)} |")
@@ -125,12 +147,42 @@ def _markdown(table: Table) -> None:
 
 def _latex(table: Table) -> None:
     """Paragraphs around a tabular, and no float, so that it fits in a document's body or in its own `table`."""
-    header, *body = (" & ".join(cells) + r" \\" for cells in _cells(table, latex.escape, r"\textbf{%s}"))
-    alignment = "".join("r" if column.style else "l" for column in table.shown())
-    title = [
-        r"% Needs \usepackage{booktabs}.",
+    columns = table.shown()
+    header = [latex.escape(column.headings[-1]) for column in columns]
+    body = _cells(table, latex.escape, r"\textbf{%s}", latex.mark)
+    alignment = "".join("r" if column.style else "l" for column in columns)
+    lines = [
+        r"% Needs \usepackage{booktabs}. With graphicx too, a table that is wider than the line shrinks to fit.",
         rf"\noindent {latex.escape(printable(table.title))}\par\smallskip\noindent",
+        r"\providecommand{\resizebox}[3]{#3}\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        *_latex_spans(columns),
+        _latex_line(header),
+        r"\midrule",
+        *map(_latex_line, body),
+        r"\bottomrule",
+        r"\end{tabular}}",
+        *(rf"\par\smallskip\noindent{{\footnotesize {latex.escape(printable(note))}\par}}" for note in table.notes),
     ]
-    start = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule"]
-    notes = [rf"\par\smallskip\noindent{{\footnotesize {latex.escape(printable(note))}\par}}" for note in table.notes]
-    print("\n".join([*title, *start, *body, r"\bottomrule", r"\end{tabular}", *notes]))
+    print("\n".join(lines))
+
+
+def _latex_line(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _latex_spans(columns: Sequence[Column]) -> list[str]:
+    """The headings above the header. Neighbours share one if they share all above it too."""
+    lines = []
+    for depth in range(1, 1 + max(len(column.above) for column in columns)):
+        cells, rules, last = [], "", 0
+        for above, same in itertools.groupby(column.above[:depth] for column in columns):
+            count = len(list(same))
+            text = latex.escape(printable(above[-1])) if len(above) == depth else ""
+            cells.append(rf"\multicolumn{{{count}}}{{c}}{{{text}}}")
+            if text:
+                rules += rf"\cmidrule(lr){{{last + 1}-{last + count}}}"
+            last += count
+        lines += [_latex_line(cells), rules]
+    return lines

@@ -36,6 +36,11 @@ def escape(text: str) -> str:
     return "".join(pieces)
 
 
+def mark(sign: str) -> str:
+    """Raised, and taking no room, so that the digits of marked and plain cells line up."""
+    return rf"\rlap{{$^{{{_in_math(sign).strip()}}}$}}" if sign else ""
+
+
 def _form(character: str) -> str:
     return unicodedata.decomposition(character).partition(" ")[0]
 

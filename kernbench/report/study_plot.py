@@ -1,91 +1,102 @@
-"""Accuracy against time, and learning curves (Figures 5.4 to 5.6 of the thesis)."""
+"""A study's figure: the differences from the baseline, and under them rows of curves."""
 
-import itertools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.figure import SubFigure
+from matplotlib.lines import Line2D
 
+from kernbench.analysis.crossing import Heading
 from kernbench.analysis.groups import Group
-from kernbench.errors import InputError, printable
-from kernbench.report.figure import figure, look
+from kernbench.errors import InputError
+from kernbench.report import curves_plot, differences_plot, time_plot
+from kernbench.report.figure import figure, in_sets, listed, look, wrapped
+from kernbench.report.study import Study
 from kernbench.report.table import Row
 
 
-def pareto_front(rows: Sequence[Row]) -> list[Row]:
-    """The baseline, and each row that is surely both slower and more accurate than the one before it.
+class Strip(NamedTuple):
+    """A row of panels, for a few of a block's lines. `styles` and `labels` are by line."""
 
-    Surely more accurate means called better, with an interval wholly above the other's. Of rows whose times
-    are within each other's deviation, neither is surely the slower, so the more accurate stands for both.
-    """
-    front = [row for row in rows if row["baseline"] == _row_name(row) and row["relative_time"]]
-    if len(front) != 1:
-        return []
-    better = [row for row in rows if row["verdict"] == "better" and row["relative_time"] is not None]
-    for row in sorted(better, key=lambda row: row["relative_time"]):
-        if row["delta_low"] > (front[-1]["delta_high"] or 0):
-            front = [last for last in front if _time(last, 1) < _time(row, -1)] + [row]
-    return front if len(front) > 1 else []
+    heading: Heading
+    styles: dict[str, dict[str, Any]]
+    labels: dict[str, str]
+
+    @property
+    def height(self) -> float:
+        return max(2.7, 0.6 + sum(0.16 * label.count("\n") + 0.22 for label in self.labels.values()))
 
 
-def _time(row: Row, deviations: int) -> float:
-    return row["relative_time"] + deviations * (row["relative_time_std"] or 0)
-
-
-def _row_name(row: Row) -> str:
-    return f"{row['method']} {row['variant'] or ''}".strip()
-
-
-def plot_study(path: Path, groups: Sequence[Group], rows: Sequence[Row]) -> None:
-    """A pair of panels for each dataset and model."""
-    finished = [(found, row) for found, row in zip(groups, rows, strict=True) if row["runs"]]
-    if not finished:
+def plot_study(path: Path, study: Study, panels: Sequence[str]) -> None:
+    if not any(row["runs"] for row in study.rows):
         raise InputError("--plot: no run has finished, so there is nothing to draw. Try again when one has.")
-    blocks = [list(block) for _, block in itertools.groupby(finished, lambda pair: pair[0].block)]
-    names = list(dict.fromkeys(_name(found) for found, _ in finished))
-    with figure(path, 11, max(4, 0.25 * max(map(len, blocks)) + 1) * len(blocks)) as drawn:
-        for block, (left, right) in zip(blocks, drawn.subplots(len(blocks), 2, squeeze=False), strict=True):
-            _panels(left, right, block, names)
+    groups: dict[Heading, dict[str, Group]] = defaultdict(dict)
+    rows: dict[Heading, dict[str, Row]] = defaultdict(dict)
+    baselines: dict[Heading, dict[str, Row]] = defaultdict(dict)
+    others: dict[str, None] = {}
+    for (line, heading), found, row in zip(study.places, study.groups, study.rows, strict=True):
+        groups[heading][line], rows[heading][line] = found, row
+        if (heading, found.name) in study.baselines:
+            baselines[heading][line] = row
+        else:
+            others[line] = None
+
+    beneath = [panel for panel in panels if panel != "differences"]
+    strips = _strips(rows, baselines, list(others)) if beneath else []
+    plan = differences_plot.layout(rows, list(others))
+    on_top = "differences" in panels and bool(others or not beneath)
+    sizes = [plan.size] if on_top else []
+    if strips:
+        sizes.append((3.0 * len(beneath) + 2.4, sum(strip.height for strip in strips) + 0.3))
+    widths, heights = zip(*sizes, strict=True)
+    with figure(path, max(widths), sum(heights)) as drawn:
+        parts = drawn.subfigures(len(sizes), 1, squeeze=False, height_ratios=heights)[:, 0]
+        if on_top:
+            differences_plot.draw(parts[0], study, rows, baselines, plan)
+        if strips:
+            _draw_strips(parts[-1], strips, beneath, groups, rows)
 
 
-def _name(found: Group) -> str:
-    return printable(found.name)
+def _strips(rows: differences_plot.Blocks, baselines: differences_plot.Blocks, others: Sequence[str]) -> list[Strip]:
+    """Each has the baseline in black, and no more lines than there are colours. A line looks the same in all blocks."""
+    strips = []
+    for heading, block in rows.items():
+        if not any(row["runs"] for row in block.values()):
+            continue
+        plain = {line: look(7 * i) for i, line in enumerate(baselines[heading])}
+        sets = [{line: look(i) for i, line in enumerate(some, 1) if line in block} for some in in_sets(others)]
+        for styles in [each | plain for each in sets if each] or [plain]:
+            labels = {line: _label(line, row) for line, row in block.items() if line in styles}
+            strips.append(Strip(heading, styles, labels))
+    return strips
 
 
-def _panels(left: Axes, right: Axes, block: list[tuple[Group, Row]], names: list[str]) -> None:
-    handles = []
-    for found, row in block:
-        style = look(names.index(_name(found)))
-        curves = np.array([[epoch["top1"] for epoch in run.epochs] for run in found.finished.values()])
-        epochs = np.arange(1, curves.shape[1] + 1)
-        handles += right.plot(epochs, curves.mean(0), markevery=max(1, len(epochs) // 10), ms=5, lw=1.2, **style)
-        if row["relative_time"] is not None:
-            errors: dict[str, Any] = {
-                "xerr": row["relative_time_std"],
-                "yerr": row["top1_std"],
-                "elinewidth": 0.8,
-                "capsize": 2,
-            }
-            errors["linestyle"] = "none"
-            left.errorbar(row["relative_time"], row["top1"], ms=8, **style | errors)
-    labels = [_name(found) for found, _ in block]
-    if front := pareto_front([row for _, row in block]):
-        points = [row["relative_time"] for row in front], [row["top1"] for row in front]
-        handles += left.step(*points, where="post", color="0.75", lw=3, marker="o", ms=15, mfc="none", zorder=0)
-        labels.append("Pareto front")
-    if all(row["relative_time"] is None for _, row in block):
-        left.text(0.5, 0.5, "no baseline on the same hardware", ha="center", transform=left.transAxes)
-    first = block[0][1]
-    unpaced = any(row["time_basis"] == "epochs" for _, row in block)
-    left.set(
-        xlabel="relative epoch time" + (", of runs timed one after another" if unpaced else ""),
-        ylabel=f"{first['split']} top-1 (%), ± deviation over seeds",
-    )
-    left.set_title(printable(f"{first['dataset']}, {first['model']}"))
-    right.set(xlabel="epoch", ylabel=f"{first['split']} top-1 (%), mean over seeds")
-    left.xaxis.set_major_locator(MaxNLocator(5))
-    right.xaxis.set_major_locator(MaxNLocator(integer=True))
-    right.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), handlelength=3)
+def _label(line: str, row: Row) -> str:
+    if row["diverged"]:
+        line += f" ({row['diverged'] if row['runs'] else 'all'} diverged)"
+    elif not row["runs"]:
+        line += " (none finished)"
+    return wrapped(line, 24)
+
+
+def _draw_strips(
+    part: SubFigure,
+    strips: Sequence[Strip],
+    panels: Sequence[str],
+    groups: Mapping[Heading, Mapping[str, Group]],
+    rows: differences_plot.Blocks,
+) -> None:
+    grid = part.subplots(len(strips), len(panels), squeeze=False, height_ratios=[strip.height for strip in strips])
+    for strip, across in zip(strips, grid, strict=True):
+        for panel, axes in zip(panels, across, strict=True):
+            if panel == "time":
+                time_plot.draw(axes, rows[strip.heading], strip.styles)
+            else:
+                curves_plot.draw(axes, panel, groups[strip.heading], strip.styles)
+        across[0].set_title(listed(strip.heading, 48), loc="left", fontsize=10)
+        handles = [Line2D([], [], ms=5, lw=1.2, **strip.styles[line]) for line in strip.labels]
+        across[-1].legend(handles, strip.labels.values(), loc="upper left", bbox_to_anchor=(1, 1), fontsize=9)
+    if any(row["runs"] > 1 for block in rows.values() for row in block.values()):
+        part.supxlabel("The mean of the finished runs, ± the deviation over seeds.", fontsize=9)

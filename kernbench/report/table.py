@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,7 +17,8 @@ class Column(NamedTuple):
 
     `style` is a format specification, a function of the row, or empty for text. An `optional` column is
     left out when no row has anything in it. `bold` names the key that says whether to stress the cell,
-    or is a function of the row. `meaning` explains the column under the table.
+    or is a function of the row. `meaning` explains the column under the table. `mark` gives a sign to follow
+    the cell. `above` are headings over the header, outermost first, which neighbours may share.
     """
 
     key: str
@@ -26,6 +27,15 @@ class Column(NamedTuple):
     optional: bool = False
     bold: str | Callable[[Row], bool] = ""
     meaning: str = ""
+    mark: Callable[[Row], str] | None = None
+    above: tuple[str, ...] = ()
+
+    @property
+    def headings(self) -> list[str]:
+        return [printable(text) for text in (*self.above, self.header)]
+
+    def marked(self, row: Row) -> str:
+        return self.mark(row) if self.mark else ""
 
     def stressed(self, row: Row) -> bool:
         return self.bold(row) if callable(self.bold) else bool(row.get(self.bold))
@@ -43,7 +53,7 @@ class Column(NamedTuple):
 
 @dataclass
 class Table:
-    """`extra` adds top-level keys to the JSON."""
+    """`extra` sets top-level keys of the JSON. `data`, if given, is what JSON and CSV have in place of `rows`."""
 
     title: str
     columns: list[Column]
@@ -51,6 +61,7 @@ class Table:
     environment: Mapping[str, Any]
     notes: list[str] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)
+    data: Sequence[Row] = ()
 
     def shown(self) -> list[Column]:
         return [
@@ -77,9 +88,14 @@ def _filled(value: object) -> bool:
     return bool(value) or isinstance(value, float)
 
 
-def with_deviation(key: str) -> Callable[[Row], str]:
-    return lambda row: f"{row[key]:.2f}" + ("" if row[f"{key}_std"] is None else f" ± {row[f'{key}_std']:.2f}")
+def with_deviation(key: str, style: str = ".2f") -> Callable[[Row], str]:
+    spread = f"{key}_std"
+    return lambda row: f"{row[key]:{style}}" + ("" if row[spread] is None else f" ± {row[spread]:{style}}")
 
 
 def interval(low: str, high: str, style: str) -> Callable[[Row], str]:
     return lambda row: f"{row[low]:{style}} to {row[high]:{style}}"
+
+
+def span(counts: Collection[int]) -> str:
+    return f"{min(counts)} to {max(counts)}" if min(counts) < max(counts) else str(min(counts))

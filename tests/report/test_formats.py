@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from kernbench.report import latex
 from kernbench.report.formats import Format, show
-from kernbench.report.study_plot import pareto_front
+from kernbench.report.time_plot import pareto_front
 from kernbench.report.table import Column, Table
 from kernbench.runs import store
 from tests.helpers import record
