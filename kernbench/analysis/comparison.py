@@ -65,6 +65,7 @@ class Compared(Times, Geometry):
     note: str | None
     significant: bool
     verdict: Literal["better", "worse"] | None
+    metric: NotRequired[str]
     published_top1: NotRequired[float | None]
     published_relative_time: NotRequired[float | None]
 

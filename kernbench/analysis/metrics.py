@@ -78,7 +78,8 @@ class Evaluations:
         """Notes on its protocol and on the runs that lack it. It is refused if all do, or if protocols clash."""
         if metric.name in RECORDED:
             return []
-        command = shlex.join(["kernbench", "evaluate", *map(str, self.roots)])
+        whole = max((name for name in MEASURES if metric.name.startswith(name)), key=len)
+        command = shlex.join(["kernbench", "evaluate", *map(str, self.roots), "--measures", whole])
         finished = sum(len(found.finished) for found in groups)
         stored = [(found, each) for found in groups for each in self._of(found, metric).values()]
         if finished and not stored:
@@ -90,7 +91,7 @@ class Evaluations:
             if first != each.protocol:
                 raise InputError(
                     f"the runs of {found.dataset}, {found.settings.model} had their {metric.name} measured in unlike "
-                    f"ways ({_clash(first, each.protocol)}). Run `{command}`, which measures all alike."
+                    f"ways ({_clash(first, each.protocol)}). Run `{command}` with the options that all should have."
                 )
             where[spelled(dict(sorted(first.items())))].append(f"{found.dataset} {found.settings.model}")
         notes = []

@@ -51,13 +51,14 @@ def compare(
     records = chosen(records, methods, also=label)
     names = options.items(columns, "--columns")
     stored = metrics.Evaluations()
-    if names or metric.lower() not in metrics.RECORDED:
+    if paper.need_evaluations([metric, *names]):
         stored = metrics.Evaluations.read(records, folders)
     with blaming("--metric"):
         tested = stored.metric(metric)
     if names or pivot:
-        names = names or ([tested.name] if geometry or published else [])
-        names += [*(metrics.GEOMETRY if geometry else ()), *(["published_top1"] if published else ())]
+        added = [*(metrics.GEOMETRY if geometry else ()), *(["published_top1"] if published else ())]
+        if added:
+            names = (names or [tested.name]) + added
     with blaming("--columns"):
         keys = paper.keys_named(names, stored)
     beside = [found for key in keys if (found := paper.measure_in(key))]

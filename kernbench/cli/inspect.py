@@ -1,73 +1,78 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kernbench.cli import options
 from kernbench.errors import InputError
 from kernbench.report.formats import Format, show
-from kernbench.report.table import Column, Table
+
+if TYPE_CHECKING:
+    from torch import nn
 
 MOST_PLOTTED = 120
-_COLUMNS = [
-    Column("layer", "layer"),
-    Column("filters", "filters", "d"),
-    Column("dead", "dead", "d"),
-    Column("near_duplicates", "near dup.", "d"),
-    Column("min_norm", "min norm", ".2g"),
-    Column("mean_norm", "mean norm", ".3g"),
-    Column("max_norm", "max norm", ".3g"),
-    Column("min_angle", "min angle", ".1f"),
-    Column("mean_angle", "mean angle", ".1f"),
-    Column("coherence", "coherence", ".3f"),
-    Column("effective_rank", "eff. rank", ".1f"),
-    Column("condition", "σ max/min", ".3g"),
-]
 
 
 def inspect(
-    checkpoint: Annotated[
-        Path,
-        typer.Argument(metavar="CHECKPOINT", help="A run's or a model's folder, a .safetensors file or a torch file."),
+    checkpoints: Annotated[
+        list[Path],
+        typer.Argument(metavar="CHECKPOINT...", help="Runs' or models' folders, .safetensors files or torch files."),
     ],
+    layers: Annotated[
+        str | None, typer.Option(metavar="NAMES", help="Only these layers or modules, such as 'layer2,*.conv1'.")
+    ] = None,
+    size: Annotated[
+        int | None,
+        typer.Option(min=1, max=256, help="The input's side, for a convolution's spectrum.", show_default="16"),
+    ] = None,
+    singular_values: Annotated[
+        bool, typer.Option("--singular-values", help="Add each layer's whole spectrum to the JSON.")
+    ] = False,
     plot: options.Plot = None,
     device: Annotated[str, typer.Option(hidden=True)] = "cpu",
     form: options.FormatOption = Format.table,
     methods: options.UnusedMethods = None,
     plugins: options.Plugins = None,
 ) -> None:
-    """Measure how redundant each layer of a trained network is."""
+    """Measure how redundant each layer of a trained network is, or of several side by side."""
     options.check_output(plot, "--plot")
+    patterns = options.items(layers, "--layers")
+    if singular_values and form != Format.json:
+        raise InputError("--singular-values gives too many numbers for a table. Add --format json.")
 
-    from kernbench.geometry.checkpoints.weights import read_layers
-    from kernbench.geometry.redundancy import MOST_ROWS, NEAR_DEGREES, measure_layers
+    from kernbench.geometry import inspection, spectrum
+    from kernbench.geometry.checkpoints.files import locate
     from kernbench.hardware import runtime
+    from kernbench.report.layers import layers_table
 
     runtime.choose_device(device)
     options.load_plugins(plugins)
-    weights, remarks = read_layers(checkpoint, _order_of)
-    layers, rows, too_large = measure_layers(weights)
-    if not layers:
-        raise InputError(f"every layer of {checkpoint} has more than {MOST_ROWS} filters, which is the limit.")
-    notes = [f"Angles are from each live filter's line to the nearest. A near duplicate is within {NEAR_DEGREES:g}°."]
-    notes += remarks + too_large
-    notes += [f"{row['layer']} holds values that are not finite." for row in rows if row["dead"] is None]
-    if any(weight.ndim > 2 and weight.shape[1] == 1 for weight in list(weights.values())[1:]):
-        notes.append("A checkpoint does not record groups. Alike filters of a depthwise layer are no redundancy.")
-    if plot:
+    paths = list({locate(path).resolve(): path for path in checkpoints}.values())
+    size, overlaid = size or spectrum.SIZE, plot is not None and len(paths) > 1
+    found = [inspection.inspect(path, _model, patterns, size, singular_values, overlaid) for path in paths]
+    table = layers_table(found, size, runtime.environment(runtime.choose_device("cpu"), "fp64"))
+    if plot and overlaid:
+        from kernbench.report.overlay_plot import plot_overlay
+
+        plot_overlay(plot, found)
+        table.notes += [
+            f"The plot lacks {each.path}, which has nothing to draw." for each in found if not each.profiles
+        ]
+    elif plot:
         from kernbench.report.geometry_plot import plot_layers
 
-        plot_layers(plot, {name: (found.angles, found.spectrum) for name, found in list(layers.items())[:MOST_PLOTTED]})
-        if len(layers) > MOST_PLOTTED:
-            notes.append(f"The plot shows the first {MOST_PLOTTED} layers.")
-    show(Table(str(checkpoint), _COLUMNS, rows, runtime.environment(runtime.choose_device("cpu"), "fp64"), notes), form)
+        measured = list(found[0].layers.items())
+        plot_layers(plot, {name: (each.angles, each.spectrum) for name, each in measured[:MOST_PLOTTED]})
+        if len(measured) > MOST_PLOTTED:
+            table.notes.append(f"The plot shows the first {MOST_PLOTTED} layers.")
+    show(table, form)
 
 
-def _order_of(model: str) -> list[str]:
+def _model(name: str) -> "nn.Module":
     from kernbench.models import catalogue
     from kernbench.models.blueprint import Blueprint
     from kernbench.models.specimen import specimen
 
-    found = catalogue.in_library(model)
+    found = catalogue.in_library(name)
     side = found[0].usual_size(found[1]) if found else 32
-    return list(specimen(Blueprint(model, size=(side, side))).model.state_dict())
+    return specimen(Blueprint(name, size=(side, side))).model

@@ -30,6 +30,15 @@ def adjacent_angles(points: np.ndarray, antipodal: bool) -> np.ndarray:
     return np.degrees(np.concatenate(angles))
 
 
+def similarity_counts(points: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """How many pairs of rows have their |cos| in each bin."""
+    rows, counts = unit(points), np.zeros(len(edges) - 1, int)
+    for start in range(0, len(rows), _ROWS):
+        cosines = np.abs(rows[start : start + _ROWS] @ rows[start:].T).clip(max=1)
+        counts += np.histogram(cosines[np.triu(np.ones(cosines.shape, bool), 1)], edges)[0]
+    return counts
+
+
 def potential_energy(points: np.ndarray, antipodal: bool) -> float:
     """The sum of 1/angle, in radians, over unordered pairs (3.5)."""
     rows = unit(points.astype(np.float64))

@@ -8,18 +8,23 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from kernbench.geometry.checkpoints.layers import layers_of
+from kernbench.geometry.operators import add_operator_norms, slidings_of
 from kernbench.geometry.redundancy import measure_layers
 from kernbench.regularizers.layers import network, weights
 
 
 @torch.no_grad()
-def measure(model: nn.Module) -> list[dict[str, Any]]:
+def measure(model: nn.Module, operator_norm: bool = False) -> list[dict[str, Any]]:
     """How redundant each layer's filters are: the rows of `kernbench inspect --format json`. It changes nothing.
 
-    The work is done on the CPU. For a sharded model, every rank must call it.
+    `operator_norm` adds that key and `groups`, and takes several times as long. The work is done on the CPU.
+    For a sharded model, every rank must call it.
     """
-    layers = layers_of(_state(network.bare(model)))
+    model = network.bare(model)
+    layers = layers_of(_state(model))
     _, rows, too_large = measure_layers(layers.weights)
+    if operator_norm:
+        add_operator_norms(rows, layers.weights, slidings_of(model, layers.weights))
     for note in layers.losses + too_large:
         warnings.warn(note, stacklevel=3)
     return rows

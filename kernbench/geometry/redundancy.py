@@ -42,6 +42,10 @@ class Measured(NamedTuple):
     spectrum: np.ndarray
 
 
+def is_live(norms: np.ndarray) -> np.ndarray:
+    return norms > DEAD * norms.max()
+
+
 def measure(weight: Tensor) -> Measured:
     """Filters count as lines, and dead ones join only the norms."""
     matrix = weight.detach().cpu().double().flatten(1).numpy()
@@ -50,7 +54,7 @@ def measure(weight: Tensor) -> Measured:
     if not np.isfinite(matrix).all():
         return Measured(row, angles, spectrum)
     norms = np.linalg.norm(matrix, axis=1)
-    live = matrix[norms > DEAD * norms.max()]
+    live = matrix[is_live(norms)]
     row |= {"dead": len(matrix) - len(live), "near_duplicates": 0}
     row |= {"min_norm": float(norms.min()), "mean_norm": float(norms.mean()), "max_norm": float(norms.max())}
     if len(live) > 1:

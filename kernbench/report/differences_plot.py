@@ -10,6 +10,8 @@ from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from kernbench.analysis.crossing import Heading
+from kernbench.errors import printable
+from kernbench.report import fonts
 from kernbench.report.columns import finding
 from kernbench.report.figure import COLOURS, listed, wrapped
 from kernbench.report.study import Study
@@ -37,7 +39,7 @@ def layout(blocks: Blocks, lines: Sequence[str]) -> Layout:
     edges = np.cumsum([0, *(label.count("\n") + 1.5 for label in labels.values())])
     down = -(-len(blocks) // _MOST_ACROSS)
     across = -(-len(blocks) // down)
-    margin = 0.09 * min(_ROOM, max(map(len, lines), default=0))
+    margin = 0.09 * min(_ROOM, max((fonts.width(printable(line)) for line in lines), default=0))
     width = margin + max(6.5, 3.2 * across)
     return Layout(labels, edges, across, down, (width, down * (0.17 * max(edges[-1], 4) + 1.1) + 0.6))
 

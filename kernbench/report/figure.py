@@ -2,18 +2,18 @@
 
 import contextlib
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from kernbench.errors import printable
-from kernbench.report.fonts import make_legible
+from kernbench.report import fonts
 
 # Okabe and Ito's palette, less its yellow. Markers and dashes repeat the distinction in grey.
 COLOURS = ("#000000", "#E69F00", "#56B4E9", "#009E73", "#0072B2", "#D55E00", "#CC79A7")
@@ -43,10 +43,10 @@ def wrapped(text: str, room: int) -> str:
     """A label in lines of about `room` Latin letters, broken after a space or a sign where there is one."""
     lines = [""]
     for word in re.findall(r"[^ ,_/+-]*[ ,_/+-]*", printable(text)):
-        if lines[-1] and _width(lines[-1] + word.rstrip()) > room:
+        if lines[-1] and fonts.width(lines[-1] + word.rstrip()) > room:
             lines.append("")
         for letter in word:
-            if _width(lines[-1]) >= room and letter != " ":
+            if fonts.width(lines[-1] + letter) > room and letter != " ":
                 lines.append("")
             lines[-1] += letter
     return "\n".join(line.rstrip() for line in lines)
@@ -56,15 +56,22 @@ def listed(parts: Sequence[str], room: int) -> str:
     """Joined by commas, and broken between parts where that is enough."""
     lines = [parts[0]]
     for part in parts[1:]:
-        if _width(f"{lines[-1]}, {part}") <= room:
+        if fonts.width(f"{lines[-1]}, {part}") <= room:
             lines[-1] += f", {part}"
         else:
             lines.append(part)
     return "\n".join(wrapped(line, room) for line in lines)
 
 
-def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+def legend(axes: Axes, labels: Sequence[str], styles: Sequence[dict[str, Any]]) -> None:
+    """To the right of it. With handles of its own, a label may start with _ and a line may be absent."""
+    handles = [Line2D([], [], ms=5, lw=1.2, **style) for style in styles]
+    axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize=9, handlelength=3)
+
+
+def legend_height(labels: Iterable[str]) -> float:
+    """In inches, with room for a title."""
+    return 0.6 + sum(0.16 * label.count("\n") + 0.22 for label in labels)
 
 
 def log_scale(axes: Axes) -> None:
@@ -85,5 +92,5 @@ def figure(path: Path, width: float, height: float) -> Iterator[Figure]:
     with matplotlib.rc_context(_SETTINGS):
         drawn = Figure((width, height), layout="constrained")
         yield drawn
-        make_legible(drawn)
+        fonts.make_legible(drawn)
         drawn.savefig(path, dpi=min(150, 8000 / max(width, height)))

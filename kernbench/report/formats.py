@@ -16,7 +16,7 @@ from kernbench.runs.store import finite
 
 SCHEMA = 1
 _NAMING = (
-    "checkpoint",
+    "name",
     "dataset",
     "model",
     "shape",
@@ -148,12 +148,12 @@ def _markdown(table: Table) -> None:
 def _latex(table: Table) -> None:
     """Paragraphs around a tabular, and no float, so that it fits in a document's body or in its own `table`."""
     columns = table.shown()
-    header = [latex.escape(column.headings[-1]) for column in columns]
-    body = _cells(table, latex.escape, r"\textbf{%s}", latex.mark)
+    header = [latex.cell(column.headings[-1]) for column in columns]
+    body = _cells(table, latex.cell, r"\textbf{%s}", latex.mark)
     alignment = "".join("r" if column.style else "l" for column in columns)
     lines = [
         r"% Needs \usepackage{booktabs}. With graphicx too, a table that is wider than the line shrinks to fit.",
-        rf"\noindent {latex.escape(printable(table.title))}\par\smallskip\noindent",
+        r"\par" + latex.paragraph(printable(table.title)) + r"\nopagebreak\smallskip\noindent",
         r"\providecommand{\resizebox}[3]{#3}\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
@@ -163,7 +163,7 @@ def _latex(table: Table) -> None:
         *map(_latex_line, body),
         r"\bottomrule",
         r"\end{tabular}}",
-        *(rf"\par\smallskip\noindent{{\footnotesize {latex.escape(printable(note))}\par}}" for note in table.notes),
+        *(r"\par\smallskip" + latex.paragraph(printable(note), r"\footnotesize") for note in table.notes),
     ]
     print("\n".join(lines))
 
@@ -179,7 +179,7 @@ def _latex_spans(columns: Sequence[Column]) -> list[str]:
         cells, rules, last = [], "", 0
         for above, same in itertools.groupby(column.above[:depth] for column in columns):
             count = len(list(same))
-            text = latex.escape(printable(above[-1])) if len(above) == depth else ""
+            text = latex.cell(printable(above[-1])) if len(above) == depth else ""
             cells.append(rf"\multicolumn{{{count}}}{{c}}{{{text}}}")
             if text:
                 rules += rf"\cmidrule(lr){{{last + 1}-{last + count}}}"

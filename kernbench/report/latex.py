@@ -20,6 +20,7 @@ _MATH |= {"°": r"^\circ", "′": "'", "−": "-"}
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
+_LONGEST = 45  # letters on one line of a cell
 _SCRIPTS = {"<super>": "^", "<sub>": "_"}
 _RESPELLED = ("<compat>", "<wide>", "<fraction>")  # forms that mean what their parts do, as ﬁ and µ
 
@@ -34,6 +35,22 @@ def escape(text: str) -> str:
         else:
             pieces += map(_in_text, run)
     return "".join(pieces)
+
+
+def cell(text: str) -> str:
+    """A long one is set in several lines, so that it does not widen the table."""
+    escaped = escape(text)
+    if len(text) + 7 * escaped.count("(U+") <= _LONGEST:
+        return escaped
+    return rf"\parbox[t]{{22em}}{{\raggedright {_breakable(escaped)}\strut}}"
+
+
+def paragraph(text: str, size: str = "") -> str:
+    return rf"{{\raggedright{size}\noindent {_breakable(escape(text))}\par}}"
+
+
+def _breakable(escaped: str) -> str:
+    return escaped.replace(")(U+", r")\allowbreak(U+")
 
 
 def mark(sign: str) -> str:
@@ -67,4 +84,8 @@ def _in_text(character: str) -> str:
         if fraction := re.fullmatch(r"(\d+)⁄(\d+)", parts):
             return rf"$\frac{{{fraction[1]}}}{{{fraction[2]}}}$"
         return escape(parts)
+    return code_point(character)
+
+
+def code_point(character: str) -> str:
     return f"(U+{ord(character):04X})"

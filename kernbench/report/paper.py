@@ -24,6 +24,11 @@ def measure_in(key: str) -> Measure | None:
     return metrics.find(key.removesuffix("_std"))
 
 
+def need_evaluations(names: Sequence[str]) -> bool:
+    """Whether any of these metrics or columns is beyond a run's record."""
+    return any(name.lower().removesuffix("_std") not in Compared.__annotations__ for name in names)
+
+
 def keys_named(names: Sequence[str], stored: metrics.Evaluations) -> list[str]:
     """The keys that `names` stand for, in any letter case."""
     keys = []
@@ -112,7 +117,7 @@ def _with_findings(study: Study, keys: Sequence[str]) -> list[Row]:
     """Each measure among the keys is tested as --metric would test it."""
     tests = {each.name: study.compared(each) for each in _tested(study, keys)}
     return [
-        {**row, "findings": {name: finding(rows[i]) for name, rows in tests.items()}}
+        {**row, "metric": study.metric.name, "findings": {name: finding(rows[i]) for name, rows in tests.items()}}
         for i, row in enumerate(study.rows)
     ]
 

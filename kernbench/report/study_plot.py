@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from matplotlib.figure import SubFigure
-from matplotlib.lines import Line2D
 
 from kernbench.analysis.crossing import Heading
 from kernbench.analysis.groups import Group
 from kernbench.errors import InputError
 from kernbench.report import curves_plot, differences_plot, time_plot
-from kernbench.report.figure import figure, in_sets, listed, look, wrapped
+from kernbench.report.figure import figure, in_sets, legend, legend_height, listed, look, wrapped
 from kernbench.report.study import Study
 from kernbench.report.table import Row
 
@@ -26,7 +25,7 @@ class Strip(NamedTuple):
 
     @property
     def height(self) -> float:
-        return max(2.7, 0.6 + sum(0.16 * label.count("\n") + 0.22 for label in self.labels.values()))
+        return max(2.7, legend_height(self.labels.values()))
 
 
 def plot_study(path: Path, study: Study, panels: Sequence[str]) -> None:
@@ -96,7 +95,6 @@ def _draw_strips(
             else:
                 curves_plot.draw(axes, panel, groups[strip.heading], strip.styles)
         across[0].set_title(listed(strip.heading, 48), loc="left", fontsize=10)
-        handles = [Line2D([], [], ms=5, lw=1.2, **strip.styles[line]) for line in strip.labels]
-        across[-1].legend(handles, strip.labels.values(), loc="upper left", bbox_to_anchor=(1, 1), fontsize=9)
+        legend(across[-1], list(strip.labels.values()), [strip.styles[line] for line in strip.labels])
     if any(row["runs"] > 1 for block in rows.values() for row in block.values()):
         part.supxlabel("The mean of the finished runs, ± the deviation over seeds.", fontsize=9)

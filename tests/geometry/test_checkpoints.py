@@ -14,7 +14,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 
-from kernbench.geometry.checkpoints.weights import read_layers
+from kernbench.geometry.checkpoints.weights import read_checkpoint
 from kernbench.models.resnets import build
 from tests.helpers import weight
 
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")  # torch deprecates much of wh
 def read(tmp_path):
     def saved_and_read(content, **options):
         torch.save(content, tmp_path / "a.pt", **options)
-        return read_layers(tmp_path / "a.pt", lambda model: [])
+        return read_checkpoint(tmp_path / "a.pt", pytest.fail)[:2]
 
     torch.manual_seed(0)
     return saved_and_read

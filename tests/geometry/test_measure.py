@@ -22,8 +22,10 @@ def test_it_gives_the_rows_of_inspect_and_changes_nothing(cli):
     )
     before = copy.deepcopy(model.state_dict())
     torch.save(before, "a.pt")
-    rows = measure(torch.compile(model))
+    rows = measure(torch.compile(model), operator_norm=True)
+    assert all(quick.items() < row.items() for quick, row in zip(measure(model), rows, strict=True))
     for row, expected in zip(rows, cli("inspect a.pt --format json").rows, strict=True):
+        assert (expected.pop("checkpoint"), expected.pop("method")) == ("a.pt", None)
         assert row == expected | {key: pytest.approx(x, rel=1e-5) for key, x in expected.items() if type(x) is float}
     assert [row["dead"] for row in rows] == [0, 2, 0, 0, 0, 0]
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)

@@ -11,8 +11,8 @@ from markdown_it import MarkdownIt
 
 from kernbench.report import latex
 from kernbench.report.formats import Format, show
-from kernbench.report.time_plot import pareto_front
 from kernbench.report.table import Column, Table
+from kernbench.report.time_plot import pareto_front
 from kernbench.runs import store
 from tests.helpers import record
 
@@ -116,7 +116,6 @@ def test_latex_compiles(study):
     assert done.returncode == 0, done.stdout
 
 
-@pytest.mark.filterwarnings("ignore:Glyph")
 @pytest.mark.parametrize(("ending", "magic"), [("png", b"\x89PNG"), ("PDF", b"%PDF"), ("svg", b"<?xml")])
 def test_plots(study, ending, magic):
     study("--plot", f"a.{ending}")

@@ -44,7 +44,7 @@ def layers_of(state: State) -> Layers:
         if not _is_layer(weight, its):
             found.others.extend(weight + part for part, value in its.items() if _is_matrix(value))
             continue
-        name = _CONTAINERS.sub("", weight).removesuffix(".weight")
+        name = layer_name(weight)
         if name in found.weights or name in found.lost:
             name = weight
         try:
@@ -52,6 +52,10 @@ def layers_of(state: State) -> Layers:
         except NotRebuilt as reason:
             found.lost[name] = str(reason)
     return found
+
+
+def layer_name(key: str) -> str:
+    return _CONTAINERS.sub("", key).removesuffix(".weight")
 
 
 def _owner(key: str) -> tuple[str, str] | None:

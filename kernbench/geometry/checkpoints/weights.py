@@ -5,8 +5,9 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from kernbench.errors import InputError
 from kernbench.geometry.checkpoints import files, nests
@@ -16,10 +17,20 @@ from kernbench.runs import store
 from kernbench.runs.record import Record
 
 _MOST_NAMED = 8
+Builder = Callable[[str], nn.Module]
 
 
-def read_layers(path: Path, order_of: Callable[[str], Sequence[str]]) -> tuple[dict[str, Tensor], list[str]]:
-    """`order_of` gives the keys of a model's state dict, for the weights of a stored run."""
+class Checkpoint(NamedTuple):
+    """A stored run has a `record`, and a `model` with the layers' shapes if that can be built here."""
+
+    weights: dict[str, Tensor]
+    notes: list[str]
+    record: Record | None = None
+    model: nn.Module | None = None
+
+
+def read_checkpoint(path: Path, build: Builder) -> Checkpoint:
+    """`build` gives the model of a name, for the weights of a stored run."""
     file = files.locate(path)
     content = files.read(file)
     networks = {where: layers_of(state) for where, state in nests.mappings(content.value)}
@@ -37,11 +48,15 @@ def read_layers(path: Path, order_of: Callable[[str], Sequence[str]]) -> tuple[d
     if re.search(r"-\d+-of-0*([2-9]|[1-9]\d+)\.", file.name):
         notes.append("This is one shard of a checkpoint. Give its folder to see every layer.")
     if content.ordered:
-        return layers.weights, notes
-    order = [key.removesuffix(".weight") for key in _run_order(file, content, order_of)]
+        return Checkpoint(layers.weights, notes)
+    record, model = _run(file, content, build)
+    order = [key.removesuffix(".weight") for key in model.state_dict()] if model is not None else []
     if layers.weights.keys() <= set(order):
-        return {name: layers.weights[name] for name in order if name in layers.weights}, notes
-    return layers.weights, [*notes, "A safetensors file keeps no order, so the layers are sorted by name."]
+        return Checkpoint(
+            {name: layers.weights[name] for name in order if name in layers.weights}, notes, record, model
+        )
+    notes.append("A safetensors file keeps no order, so the layers are sorted by name.")
+    return Checkpoint(layers.weights, notes, record)
 
 
 def _joined(networks: dict[str, Layers]) -> Layers:
@@ -55,13 +70,16 @@ def _joined(networks: dict[str, Layers]) -> Layers:
     return joined
 
 
-def _run_order(file: Path, content: files.Content, order_of: Callable[[str], Sequence[str]]) -> Sequence[str]:
-    """Empty unless a sound record, in the file or beside it, names the model."""
+def _run(file: Path, content: files.Content, build: Builder) -> tuple[Record | None, nn.Module | None]:
+    """From a sound record, in the file or beside a run's weights."""
+    record = model = None
     with contextlib.suppress(ValueError):  # which covers InputError
-        record = Record.from_json(json.loads(content.record), file) if content.record else store.read(file.parent)
-        if record:
-            return order_of(record.settings.model)
-    return []
+        if content.record:
+            record = Record.from_json(json.loads(content.record), file)
+        elif file.name == store.WEIGHTS:
+            record = store.read(file.parent)
+        model = build(record.settings.model) if record else None
+    return record, model
 
 
 def _some(names: Sequence[str]) -> str:
