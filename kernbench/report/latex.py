@@ -46,7 +46,7 @@ def cell(text: str) -> str:
 
 
 def paragraph(text: str, size: str = "") -> str:
-    return rf"{{\raggedright{size}\noindent {_breakable(escape(text))}\par}}"
+    return rf"{{\raggedright\samepage{size}\noindent {_breakable(escape(text))}\par}}"
 
 
 def _breakable(escaped: str) -> str:

@@ -139,7 +139,7 @@ def _columns(study: Study, keys: Sequence[str]) -> list[Column]:
             known[key] = Column(key, f"95% {end}", known["delta"].style)
     columns = []
     for key in keys:
-        numeric = any(type(row[key]) in (int, float) for row in study.rows)
+        numeric = any(type(row.get(key)) in (int, float) for row in study.rows)
         columns.append(known.get(key, Column(key, key.replace("_", " "), "g" if numeric else "")))
     return [column._replace(optional=False) for column in columns]
 
