@@ -51,7 +51,9 @@ def operator_norm(weight: Tensor, size: PerAxis = SIZE, groups: int = 1, dilatio
 def _grams(weight: Tensor, size: PerAxis, groups: int, dilation: PerAxis) -> Iterator[tuple[Tensor, np.ndarray]]:
     """Each frequency's Gram matrices (frequencies, groups, side, side), and how many frequencies it stands for."""
     kernel = np.array(weight.shape[2:] or (1,))
-    sizes = np.broadcast_to(size if weight.ndim > 2 else 1, kernel.shape)
+    if weight.ndim == 2:
+        size = dilation = 1
+    sizes = np.broadcast_to(size, kernel.shape)
     lags, correlations = _correlations(weight, kernel, groups)
     frequencies, counts = _frequencies(sizes, kernel)
     angles = torch.from_numpy(2 * np.pi * frequencies @ (lags * np.asarray(dilation)).T)

@@ -48,7 +48,8 @@ def test_the_spectrum_is_that_of_the_explicit_matrix(shape, size, groups, dilati
 
 def test_a_linear_layer_has_its_matrixs_spectrum():
     weight = random(7, 4)
-    assert spectrum.singular_values(weight) == pytest.approx(torch.linalg.svdvals(weight).numpy(), rel=1e-12)
+    found = spectrum.singular_values(weight, dilation=(1, 1))
+    assert found == pytest.approx(torch.linalg.svdvals(weight).numpy(), rel=1e-12)
 
 
 def test_zero_padding_stays_below_the_circular_norm_at_the_padded_size():
