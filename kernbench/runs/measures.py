@@ -32,6 +32,7 @@ MEASURES = {
         Measure("ece", "ECE", "%", "lower", 2, "the expected calibration error"),
         Measure("nll", "log loss", "nats", "lower", 3, "the mean negative log-probability of the right class"),
         Measure("corrupted_top1", "corrupted top-1", "%", "higher", 2, "top-1 on corrupted images", parts=True),
+        Measure("cifar_c_top1", "CIFAR-C top-1", "%", "higher", 2, "top-1 on the files of --cifar-c", parts=True),
         Measure("adversarial_top1", "PGD top-1", "%", "higher", 2, "top-1 under an L∞ attack"),
         Measure("pruned_top1", "pruned top-1", "%", "higher", 2, "top-1 without the weakest filters", parts=True),
         Measure("operator_norm", "operator norm", "", None, 3, "the geometric mean of the layers' operator norms"),

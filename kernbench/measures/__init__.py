@@ -1,0 +1,1 @@
+"""What `kernbench evaluate` measures of a trained network."""
