@@ -8,7 +8,20 @@ from typing import Annotated
 import typer
 
 import kernbench
-from kernbench.cli import check, compare, disperse, examples, init, inspect, methods, status, time, train, tune
+from kernbench.cli import (
+    check,
+    compare,
+    disperse,
+    evaluate,
+    examples,
+    init,
+    inspect,
+    methods,
+    status,
+    time,
+    train,
+    tune,
+)
 from kernbench.errors import InputError, RunError, printable
 from kernbench.launch import logs
 
@@ -17,6 +30,7 @@ for command in (
     init.init,
     train.train,
     compare.compare,
+    evaluate.evaluate,
     tune.tune,
     status.status,
     time.time,
