@@ -148,8 +148,7 @@ class Regularizer:
         layers = self.layers
         if len(weights) != len(layers):
             raise InputError(f"{len(layers)} layers are covered now, and {len(weights)} weights were given.")
-        fast = self.engine == "fast" and self.penalty.head
-        compute = value_and_gradients if fast else reference_gradients
+        compute = value_and_gradients if _by_head(self.penalty, self.engine) else reference_gradients
         value, gradients = compute(self._task(layers, noise), [weight.detach() for weight in weights])
         return [value, *gradients]
 
@@ -158,7 +157,7 @@ class Regularizer:
         device = weights[0].device
         if device.type != "cuda" or torch.compiler.is_compiling() or streams.capturing(device):
             return False
-        if self.engine != "fast" or self.penalty.head is None or self.penalty.on_host:
+        if not _by_head(self.penalty, self.engine) or self.penalty.on_host:
             return False
         return all(nn.Parameter in (type(w), type(w._base)) and w.device == device for w in weights)
 
@@ -218,7 +217,7 @@ def _normalize_or_option(method: Method, normalize: bool | None, options: Option
 
 
 def _evaluate(name: str, task: Task, engine: str, weights: list[Tensor], compute: Compute | None = None) -> Tensor:
-    fast = engine == "fast" and task.penalty.head is not None
+    fast = _by_head(task.penalty, engine)
     if _as_operator(task):
         return compiled_sum(name, task, weights, fast)
     if traced():  # these can follow only a formula
@@ -228,6 +227,10 @@ def _evaluate(name: str, task: Task, engine: str, weights: list[Tensor], compute
     if wants_gradient(weights) and backward_is_reduced(weights[0]) and task.self_contained:
         return fast_sum(task, weights, reference_gradients)
     return reference_sum(task, weights)
+
+
+def _by_head(term: Penalty, engine: str) -> bool:
+    return engine == "fast" and term.head is not None
 
 
 def _as_operator(task: Task) -> bool:

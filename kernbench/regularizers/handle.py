@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from kernbench.errors import InputError
+from kernbench.hardware import ranks
 from kernbench.regularizers.hooks import Hooks
 from kernbench.regularizers.stepping import StepHooks
 
@@ -106,7 +107,7 @@ class Handle:
         before = self._covered()
         kept = {p: p.detach().clone() for own in before.values() for p in own if self.state_dict()["steps"]}
         with torch.random.fork_rng({p.device for own in before.values() for p in own if p.is_cuda}):
-            if torch.distributed.is_available() and torch.distributed.is_initialized():
+            if ranks.distributed():
                 torch.manual_seed(0)
             self._hooks.before_training()
         for parameter, value in kept.items():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kernbench.errors import describe
-from kernbench.hardware import streams
+from kernbench.hardware import ranks, streams
 from kernbench.hardware.trials import Verdict
 from kernbench.regularizers.backends import probes
 from kernbench.regularizers.backends.portable import Edges, Portable
@@ -86,7 +86,7 @@ class Tried(Triton):
         if route not in self.verdicts:
             self.verdicts[route] = probes.try_route(route, self.with_every_route(), self.device)
             # Replicas that chose by the clock could choose differently, and their weights would drift apart.
-            self.verdicts[route].timed = not (torch.distributed.is_available() and torch.distributed.is_initialized())
+            self.verdicts[route].timed = not ranks.distributed()
         return self.verdicts[route]
 
     def _by(self, route: str, operand: Tensor, fast: Callable[[], Result], portable: Callable[[], Result]) -> Result:

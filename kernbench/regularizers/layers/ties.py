@@ -14,12 +14,13 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils import _pytree
 
+from kernbench.hardware import ranks
 from kernbench.regularizers.layers.network import Layer, bare
 
 
 def tie_output(model: nn.Module, layers: Sequence[Layer], owner: object) -> None:
     """For as long as `owner` lives. A bare model in a distributed job may be inside such a wrapper, or soon be."""
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+    if not ranks.distributed():
         return
     wrappers = [module for module in model.modules() if isinstance(module, DistributedDataParallel)]
     if all(map(_searches, wrappers)):
