@@ -93,7 +93,8 @@ class Evaluations:
                     f"the runs of {found.dataset}, {found.settings.model} had their {metric.name} measured in unlike "
                     f"ways ({_clash(first, each.protocol)}). Run `{command}` with the options that all should have."
                 )
-            where[spelled(dict(sorted(first.items())))].append(f"{found.dataset} {found.settings.model}")
+            how = spelled({key: first[key] for key in sorted(first) if key != "version"})
+            where[how].append(f"{found.dataset} {found.settings.model}")
         notes = []
         for how in filter(None, where):
             place = f" on {', '.join(dict.fromkeys(where[how]))}" if len(where) > 1 else ""

@@ -75,7 +75,7 @@ def test_only_seeds_with_a_value_on_both_sides_are_paired(compare):
 
 def test_unlike_protocols_are_neither_pooled_nor_paired(compare):
     save(record(), {"bins": 15}, ece=1)
-    save(record(model="resnet20"), {"bins": 10}, ece=1)
+    save(record(model="resnet20"), {"bins": 10, "version": 1}, ece=1)
     assert "bins=10 on toy resnet20" in compare("--metric ece").out
     for other in record(seed=1), record("so"):
         folder = save(other, {"bins": 10}, ece=2)
