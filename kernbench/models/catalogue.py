@@ -9,6 +9,8 @@ from kernbench.errors import InputError, unknown
 from kernbench.models import from_timm, from_torchvision, resnets, vit
 from kernbench.models.blueprint import Blueprint
 from kernbench.models.registry import MODELS, Registered
+from kernbench.regularizers.layers import select
+from kernbench.regularizers.layers.network import Layer
 from kernbench.regularizers.methods.registry import load_entry_points
 from kernbench.runs import names
 
@@ -25,6 +27,14 @@ def build(plan: Blueprint) -> nn.Module:
         library, name = found
         return library.build(name, plan)
     return _registered(plan.name).build(plan)
+
+
+def covered_by_default(network: nn.Module, name: str) -> list[Layer]:
+    """The same for all runs of a model, whatever their methods cover. A plug-in's model may have none."""
+    try:
+        return select(network, names.usual_layers(name))[0]
+    except InputError:
+        return []
 
 
 def source_of(name: str) -> str | None:

@@ -1,6 +1,7 @@
 """A finished run's network, ready to use."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import safetensors.torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from kernbench.data import datasets
 from kernbench.data.augment import channel_statistics
-from kernbench.errors import InputError
+from kernbench.errors import InputError, RunError
 from kernbench.models import catalogue
 from kernbench.models.blueprint import Blueprint, Statistics
 from kernbench.models.registry import MODELS
@@ -37,12 +38,16 @@ class Classifier(nn.Module):
 
 
 def load_model(
-    folder: str | os.PathLike[str], *, dataset: str | os.PathLike[str] | None = None, data_dir: Path = names.DATA_DIR
+    folder: str | os.PathLike[str],
+    *,
+    dataset: str | os.PathLike[str] | None = None,
+    data_dir: Path = names.DATA_DIR,
+    layout: Sequence[str] = (),
 ) -> Classifier:
     """A finished run's network, on the CPU and in eval mode. For a plug-in's model, import the plug-in first.
 
     A run whose record has no `inputs` needs its training images for their normalisation: its `dataset`, or for a
-    built-in one the `data_dir` that has it.
+    built-in one the `data_dir` that has it. `layout` is as in a suite.
     """
     folder = Path(folder).expanduser()
     record = store.read(folder) if folder.is_dir() else None
@@ -55,9 +60,11 @@ def load_model(
         raise InputError(f"the run in {folder} is {record.state}, and has no {store.WEIGHTS}. Give a finished run.")
     if record.settings.model_source and record.settings.model not in MODELS:
         raise InputError(f"the model {record.settings.model!r} is a plug-in's. Import the plug-in's file first.")
-    inputs = record.inputs or _measured(record, dataset, Path(data_dir))
+    inputs = record.inputs or _measured(
+        record, dataset, Path(data_dir), (layout,) if isinstance(layout, str) else tuple(layout)
+    )
     size = inputs["height"], inputs["width"]
-    settings, weights = record.settings, safetensors.torch.load_file(folder / store.WEIGHTS)
+    settings, weights = record.settings, _weights(folder / store.WEIGHTS)
     with torch.random.fork_rng([]):
         network = catalogue.build(Blueprint(settings.model, len(inputs["mean"]), len(inputs["classes"]), size))
         if settings.plugin and settings.method in everything() and find(settings.method).before_training:
@@ -75,14 +82,23 @@ def inputs_of(plan: Blueprint, class_names: tuple[str, ...], statistics: Statist
     return Inputs(height=plan.size[0], width=plan.size[1], mean=mean, deviation=deviation, classes=classes)
 
 
-def _measured(record: Record, dataset: str | os.PathLike[str] | None, data_dir: Path) -> Inputs:
+def _weights(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load_file(path)
+    except safetensors.SafetensorError:
+        raise RunError(f"{path} is damaged. Restore it, or delete the run and train again.") from None
+
+
+def _measured(
+    record: Record, dataset: str | os.PathLike[str] | None, data_dir: Path, layout: tuple[str, ...]
+) -> Inputs:
     settings = record.settings
     source = str(Path(dataset).expanduser().resolve()) if dataset else settings.data.partition(":")[2]
     if not source:
         raise InputError(
             f"this run did not store its normalisation. Give the path of {record.dataset} as load_model's dataset=."
         )
-    whole = datasets.load(source, data_dir, download=False)
+    whole = datasets.load(source, data_dir, download=False, layout=layout)
     if whole.digest != settings.data:
         raise InputError(f"{source} does not hold the images that this run was trained on. Give those as dataset=.")
     images = whole.held_out(settings.validation).train.images

@@ -73,7 +73,7 @@ def result_columns(rows: Sequence[Row], baseline: str, metric: Measure = metrics
             "relative_time",
             "relative time",
             _relative_time,
-            meaning=f"training time over {baseline}'s, from steps with and without the penalty timed in turn.",
+            meaning=f"training time over {baseline}'s, from steps with and without the method timed in turn.",
         ),
         Column("relative_time_on", "while on", ".2f", True, meaning="the same, while the coefficient is above 0."),
         Column("published_relative_time", "thesis time", ".2f", True, meaning="the relative time in Bae (2022)."),

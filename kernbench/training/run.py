@@ -8,16 +8,15 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from kernbench.errors import InputError, RunError
+from kernbench.errors import RunError
 from kernbench.geometry.redundancy import summarise
 from kernbench.hardware import runtime
 from kernbench.hardware.streams import synchronize
 from kernbench.hardware.team import ALONE, Team
+from kernbench.models.catalogue import covered_by_default
 from kernbench.regularizers.balance import NOTHING, PATIENCE
-from kernbench.regularizers.layers import select
 from kernbench.runs import store
 from kernbench.runs.job import Job
-from kernbench.runs.names import usual_layers
 from kernbench.runs.record import Epoch, Record
 from kernbench.runs.schedule import rate_share, value_at
 from kernbench.runs.settings import Settings
@@ -195,11 +194,8 @@ def _save_within_epoch(stepper: Stepper, checkpoints: checkpoint.Checkpoints, re
 
 
 def _geometry(model: torch.nn.Module, name: str) -> dict[str, float | None] | None:
-    try:
-        covered = select(model, usual_layers(name))[0]
-    except InputError:  # a plug-in's model may have no such layer
-        return None
-    return summarise([layer.weight for layer in covered])
+    covered = covered_by_default(model, name)
+    return summarise([layer.weight for layer in covered]) if covered else None
 
 
 def _finite(step: Step) -> bool:
