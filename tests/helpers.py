@@ -1,6 +1,8 @@
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import safetensors.torch
 import torch
 
@@ -111,3 +113,39 @@ def dropping(channels, classes):
     body = [nn.Conv2d(channels, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(0.3), nn.Conv2d(8, 8, 3)]
     return nn.Sequential(*body, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, classes))
 """
+
+# The same, with a checkpoint after every step and a penalty that stops the rank named in the file `hold`.
+HELD = (
+    DROPPING
+    + """
+import os, pathlib, time
+from kernbench.training import checkpoint
+
+hold, saves, save = pathlib.Path("hold"), [], checkpoint.Checkpoints.within_epoch
+if torch.distributed.is_initialized():  # and so not in the tests' own process
+    checkpoint.MOST_LOST_SECONDS = 0
+    checkpoint.Checkpoints.within_epoch = lambda *arguments: saves.append(save(*arguments))
+
+@kernbench.register("held")
+def held(weight):
+    if saves and hold.exists() and hold.read_text() == str(torch.distributed.get_rank()):
+        if not pathlib.Path("go").exists():
+            pathlib.Path("pid").write_text(str(os.getpid()))
+            os.replace("pid", "holding")
+        while not pathlib.Path("go").exists():
+            time.sleep(0.05)
+        time.sleep(0.5)
+    return (weight * torch.randn_like(weight)).sum()
+"""
+)
+
+
+def held_process():
+    """The one that HELD stops next."""
+    holding, deadline = Path("holding"), time.monotonic() + 240
+    while not holding.exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    process = psutil.Process(int(holding.read_text()))
+    holding.unlink()
+    return process

@@ -38,13 +38,14 @@ Epochs = Annotated[
 ]
 DataDir = Annotated[Path, typer.Option(help="Where datasets are downloaded.", show_default="~/.cache/kernbench")]
 Devices = Annotated[str | None, typer.Option(help="One job at a time on each of these, such as cuda:0,cuda:1.")]
+DevicesPerRun = Annotated[int, typer.Option(min=1, help="Share each run's batches among so many devices.")]
 LauncherOption = Annotated[Launcher, typer.Option(case_sensitive=False, help="Where the runs are trained.")]
 Partition = Annotated[str | None, typer.Option(help="Slurm: the partition.")]
 TimeLimit = Annotated[
     int, typer.Option(min=1, help="Slurm: minutes for a job. One that runs out is requeued and resumes.")
 ]
 Parallelism = Annotated[int, typer.Option(min=1, help="Slurm: how many jobs may run at once.")]
-Cpus = Annotated[int, typer.Option(min=1, help="Slurm: cores for a job.")]
+Cpus = Annotated[int, typer.Option(min=1, help="Slurm: cores for each device of a job.")]
 Memory = Annotated[int | None, typer.Option(min=1, help="Slurm: gigabytes for a job.")]
 Compile = Annotated[
     bool | None,
@@ -56,7 +57,13 @@ Wait = Annotated[bool, typer.Option(help="Slurm: wait for the jobs, or submit th
 
 
 def choose_place(
-    device: str, devices: str | None, launcher: Launcher, resources: "Resources", estimate: bool
+    device: str,
+    devices: str | None,
+    devices_per_run: int,
+    launcher: Launcher,
+    resources: "Resources",
+    estimate: bool,
+    compiled: bool | None,
 ) -> "Place":
     from kernbench.launch.place import Place
 
@@ -64,9 +71,11 @@ def choose_place(
         raise InputError("--estimate times the machine it runs on. Run it on a compute node, without --launcher.")
     if devices and (device != "auto" or launcher == Launcher.slurm):
         raise InputError("--devices goes with neither --device nor --launcher slurm. Keep one.")
+    if compiled and devices_per_run > 1:
+        raise InputError("a run on several devices cannot be compiled. Leave out --compile or --devices-per-run.")
     if launcher == Launcher.slurm:
-        return Place.on_slurm(device, resources)
-    return Place.here(options.items(devices, "--devices") or [device])
+        return Place.on_slurm(device, resources, devices_per_run)
+    return Place.here(options.items(devices, "--devices") or [device], devices_per_run)
 
 
 def load_suite(

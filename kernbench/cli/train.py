@@ -23,6 +23,7 @@ def train(
     data_dir: launch.DataDir = options.DATA_DIR,
     device: options.Device = "auto",
     devices: launch.Devices = None,
+    devices_per_run: launch.DevicesPerRun = 1,
     launcher: launch.LauncherOption = launch.Launcher.local,
     partition: launch.Partition = None,
     time_limit: launch.TimeLimit = launch.MINUTES,
@@ -39,10 +40,10 @@ def train(
     from kernbench.launch import compiling, grid, place, slurm
 
     resources = slurm.Resources(partition, time_limit, parallelism, cpus, memory_gb)
-    where = launch.choose_place(device, devices, launcher, resources, estimate)
+    where = launch.choose_place(device, devices, devices_per_run, launcher, resources, estimate, compiled)
     out = out or Path("runs", suite_folder(suite.name))
     download = estimate or not dry_run
-    jobs = grid.plan(suite, out, data_dir, options.load_plugins(plugins), where.precisions, download)
+    jobs = grid.plan(suite, out, data_dir, options.load_plugins(plugins), where.precisions, download, devices_per_run)
     if download:
         jobs = compiling.decide(jobs, where, compiled)
     if dry_run or estimate or not where.run(jobs, wait, progress.epochs_bar):

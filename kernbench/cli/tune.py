@@ -37,6 +37,7 @@ def tune(
     data_dir: launch.DataDir = options.DATA_DIR,
     device: options.Device = "auto",
     devices: launch.Devices = None,
+    devices_per_run: launch.DevicesPerRun = 1,
     launcher: launch.LauncherOption = launch.Launcher.local,
     partition: launch.Partition = None,
     time_limit: launch.TimeLimit = launch.MINUTES,
@@ -60,11 +61,14 @@ def tune(
     from kernbench.launch.tuning import rounds, tuned
 
     resources = slurm.Resources(partition, time_limit, parallelism, cpus, memory_gb)
-    where = launch.choose_place(device, devices, launcher, resources, estimate)
+    where = launch.choose_place(device, devices, devices_per_run, launcher, resources, estimate, compiled)
     folder, files = out or Path("runs", f"{suite_folder(suite.name)}-tune"), options.load_plugins(plugins)
     download = estimate or not dry_run
     tuning = rounds.Tuning(
-        suite, trials, validation, lambda part: grid.plan(part, folder, data_dir, files, where.precisions, download)
+        suite,
+        trials,
+        validation,
+        lambda part: grid.plan(part, folder, data_dir, files, where.precisions, download, devices_per_run),
     )
     jobs: dict[Path, Job] = {}
     for some in tuning.rounds((ends[0], ends[1]), keep_recipe):

@@ -51,5 +51,11 @@ class Team(NamedTuple):
         else:
             distributed.init_process_group("gloo", rendezvous, world_size=self.size, rank=self.rank)
 
+    def leave(self) -> None:
+        """Together, once the leader is done."""
+        if self.size > 1:
+            distributed.barrier()
+            distributed.destroy_process_group()
+
 
 ALONE = Team()

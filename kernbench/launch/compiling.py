@@ -20,8 +20,11 @@ _REPAYS = 500 * 50_000 * 32 * 32
 def decide(jobs: Sequence[Job], place: Place, wish: bool | None) -> list[Job]:
     """Without a `wish`, a study goes on as it began. One that has not begun is compiled if it is long and on GPUs.
 
-    On the CPU, compiling would make a run's rounding depend on the size of its study.
+    On the CPU, compiling would make a run's rounding depend on the size of its study. A run on several devices is
+    never compiled.
     """
+    if place.devices_per_run > 1:
+        return list(jobs)
     cells = defaultdict(list)
     for job in jobs:
         cells[job.dataset, job.settings.model].append(job)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kernbench.data import shares
 from kernbench.data.augment import joins_remainder
 from kernbench.data.builtin import MissingDownload
 from kernbench.data.datasets import load
@@ -37,10 +38,17 @@ class _Facts(NamedTuple):
 
 
 def plan(
-    suite: Suite, out: Path, data_dir: Path, plugins: Sequence[Path], precisions: Sequence[str], download: bool
+    suite: Suite,
+    out: Path,
+    data_dir: Path,
+    plugins: Sequence[Path],
+    precisions: Sequence[str],
+    download: bool,
+    devices_per_run: int = 1,
 ) -> list[Job]:
     """Seeds are outermost, so a study cut short has whole comparisons. `precisions[0]` is what auto means."""
     rows = {model: [settle(suite, each, model, precisions) for each in suite.variants] for model in suite.models}
+    _require_shares(suite, devices_per_run)
     with blaming(suite.where("model")):
         sources = {model: catalogue.source_of(model) for model in suite.models}
     with blaming(suite.where("dataset")):
@@ -60,13 +68,23 @@ def plan(
     for seed, dataset, model in itertools.product(suite.seeds, suite.datasets, suite.models):
         data = facts[dataset]
         cell: dict[str, Any] = {"model_source": sources[model], "pretrained": weights[dataset, model]}
-        cell["image_size"] = suite.image_size
+        cell |= {"image_size": suite.image_size, "devices_per_run": devices_per_run}
         for order, (variant, values) in enumerate(zip(suite.variants, rows[model], strict=True)):
             count = data.counts.get((values["validation"], values["train_fraction"]), 0)
             joined = joins_remainder(count, values["batch_size"])
             settings = Settings(data.digest, model, seed, **values, **cell, remainder_joined=joined)
             jobs.append(Job(variant.label, order, dataset, settings, *paths, suite.layout, pretrained=suite.pretrained))
     return jobs
+
+
+def _require_shares(suite: Suite, devices: int) -> None:
+    for variant in suite.variants:
+        if (size := variant.settings["batch_size"]) < shares.LEAST * devices:
+            key = ("methods", variant.entry, "batch_size") if "batch_size" in variant.written else ("batch_size",)
+            raise InputError(
+                f"{suite.where(*key)}: {size} images are too few to share among {devices} devices. "
+                f"Give at least {shares.LEAST * devices}, or lower --devices-per-run."
+            )
 
 
 def _read(suite: Suite, dataset: str, data_dir: Path, download: bool) -> _Facts:

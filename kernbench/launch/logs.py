@@ -19,8 +19,11 @@ class _Lines(logging.Handler):
             print(record.msg, file=sys.stderr, flush=True)
 
 
-def start(has_bar: bool) -> None:
-    """A process that has a progress bar leaves its lines of progress out on a terminal."""
+def start(has_bar: bool, leads: bool = True) -> None:
+    """A process that has a progress bar leaves its lines of progress out on a terminal.
+
+    One that only follows another through the same run reports nothing but errors.
+    """
     log = logging.getLogger("kernbench")
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.INFO if leads else logging.ERROR)
     log.handlers = [_Lines(has_bar)]

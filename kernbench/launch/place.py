@@ -18,24 +18,36 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Place:
-    """`resources` is None for this machine. `precisions` are those of the devices, the default first."""
+    """`resources` is None for this machine. `precisions` are those of the devices, the default first.
+
+    On Slurm, `devices` has only their kind.
+    """
 
     devices: list[str]
     precisions: tuple[str, ...]
     resources: slurm.Resources | None = None
+    devices_per_run: int = 1
 
     @classmethod
-    def here(cls, devices: Sequence[str]) -> Self:
+    def here(cls, devices: Sequence[str], devices_per_run: int = 1) -> Self:
         chosen = [runtime.choose_device(name) for name in devices]
         if any(each.type == "cuda" and chosen.count(each) > 1 for each in chosen):
             raise InputError("--devices names a GPU twice, and two jobs on one would spoil each other's timings.")
+        if len(chosen) % devices_per_run:
+            raise InputError(
+                f"--devices-per-run {devices_per_run} needs that many devices, or a multiple, and has {len(chosen)}. "
+                "List them in --devices, as in cuda:0,cuda:1 or cpu,cpu."
+            )
+        if devices_per_run > 1 and {each.type for each in chosen} not in ({"cpu"}, {"cuda"}):
+            raise InputError("--devices-per-run takes only CPUs or only CUDA devices. Name one kind in --devices.")
         shared = tuple(p for p in runtime.precisions(chosen[0]) if all(p in runtime.precisions(d) for d in chosen))
-        return cls(list(map(str, chosen)), shared)
+        return cls(list(map(str, chosen)), shared, devices_per_run=devices_per_run)
 
     @classmethod
-    def on_slurm(cls, device: str, resources: slurm.Resources) -> Self:
+    def on_slurm(cls, device: str, resources: slurm.Resources, devices_per_run: int = 1) -> Self:
         kind = cluster.choose_device(device, resources.partition)
-        return cls([kind], runtime.CUDA_PRECISIONS if kind == "cuda" else runtime.CPU_PRECISIONS, resources)
+        precisions = runtime.CUDA_PRECISIONS if kind == "cuda" else runtime.CPU_PRECISIONS
+        return cls([kind], precisions, resources, devices_per_run)
 
     def run(self, jobs: Sequence[Job], wait: bool, progress: Progress) -> bool:
         """Train what is not yet done. False if the jobs were only submitted."""

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Resources:
-    """What each job asks for. `parallelism` is how many may run at once."""
+    """What each job asks for. `cpus` is for each of its devices, and `parallelism` is how many may run at once."""
 
     partition: str | None
     minutes: int
@@ -65,14 +65,19 @@ def _executor(job: Job, device: str, resources: Resources) -> Any:
     # A turn that runs out of time is requeued only if it reached a checkpoint.
     executor = submitit.AutoExecutor(job.out / "slurm", cluster="slurm", slurm_max_num_timeout=sys.maxsize)
     optional = {"slurm_partition": resources.partition, "mem_gb": resources.memory_gb}
+    tasks = job.settings.devices_per_run
+    srun = [f"--cpus-per-task={resources.cpus}"]  # srun of Slurm 22.05 to 23.11 does not inherit it
+    if tasks > 1:
+        optional["tasks_per_node"] = tasks
+        srun.append("--kill-on-bad-exit=1")
     executor.update_parameters(
         name=cluster.JOB_NAME,
         timeout_min=resources.minutes,
         cpus_per_task=resources.cpus,
-        slurm_srun_args=[f"--cpus-per-task={resources.cpus}"],  # srun of Slurm 22.05 to 23.11 does not inherit it
+        slurm_srun_args=srun,
         slurm_array_parallelism=resources.parallelism,
         slurm_signal_delay_s=task.warning_seconds(resources.minutes),
-        **({"slurm_gres": "gpu:1"} if device == "cuda" else {}),
+        **({"slurm_gres": f"gpu:{tasks}"} if device == "cuda" else {}),
         **{key: value for key, value in optional.items() if value},
     )
     return executor

@@ -1,17 +1,22 @@
 """One turn of one run on a Slurm node, and whether it gets another."""
 
+import logging
+import os
 import time
 from typing import Any
 
 import psutil
 
-from kernbench.errors import InputError
+from kernbench.errors import InputError, RunError
+from kernbench.hardware import runtime
+from kernbench.hardware.team import ALONE, Team
 from kernbench.launch import logs, runner
 from kernbench.runs import store
 from kernbench.runs.job import Job
 
 _EARLY_SECONDS = 60  # Slurm may send its warning this much sooner than asked
 _START_SHARE = 0.1  # of the limit, for what a node does before this process starts
+log = logging.getLogger(__name__)
 
 
 def warning_seconds(minutes: int) -> int:
@@ -19,22 +24,42 @@ def warning_seconds(minutes: int) -> int:
     return min(90, 15 * minutes)
 
 
+def _join(kind: str) -> tuple[Team, str]:
+    """This task's place among those of its job, and its own device."""
+    from submitit.helpers import TorchDistributedEnvironment
+
+    os.environ.pop("MASTER_PORT", None)  # one from the user's shell would be the same for all jobs on a node
+    tasks = TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
+    team, device = Team(tasks.rank, tasks.world_size), f"cuda:{tasks.local_rank}" if kind == "cuda" else kind
+    team.join(runtime.choose_device(device), "env://")
+    return team, device
+
+
 class Task:
-    """What a Slurm job runs. `minutes` is its time limit."""
+    """What a Slurm job runs, once for each of the run's devices. `minutes` is its time limit."""
 
     def __init__(self, minutes: int) -> None:
         self.minutes = minutes
         self.progress_before: tuple[int, int] | None = None
 
     def __call__(self, job: Job, device: str) -> None:
-        logs.start(has_bar=False)
+        team = ALONE
+        if job.settings.devices_per_run > 1:
+            team, device = _join(device)
+        logs.start(has_bar=False, leads=team.leads)
         self.progress_before = store.record_of(job).progress
         try:
-            runner.attempt(job, device, wait=True)
+            runner.attempt(job, device, wait=True, team=team)
         except InputError as error:  # this node cannot lock, though the login node could
             runner.fail(job, str(error))
-        if not store.record_of(job).done:
+        except RunError as error:
+            log.error("%s: task %d: %s", job, team.rank, error)
+            if team.leads:
+                runner.fail_unless_taken(job, f"{error} The tasks' logs are in {job.out / 'slurm'}.")
+            os._exit(1)  # a plain exit may wait for the other tasks; srun now ends them
+        if team.leads and not store.record_of(job).done:
             raise SystemExit(1)  # so that Slurm, too, shows it as failed
+        team.leave()
 
     def checkpoint(self, job: Job, device: str) -> Any:
         """submitit calls this from a signal handler, perhaps mid-step, when the job is pre-empted or out of

@@ -69,6 +69,7 @@ class Settings:
     image_size: Annotated[int | None, Key(written=False, divides=True)] = None
     train_fraction: Annotated[float, Key(limits={"gt": 0, "le": 1}, divides=True)] = 1.0
     label_noise: Annotated[float, Key(limits={"lt": 1}, timed=False, divides=True)] = 0.0
+    devices_per_run: Annotated[int, Key(written=False)] = 1  # batch norm and dropout work on each one's share
 
     def as_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(vars(self)))

@@ -87,8 +87,9 @@ def set_up(job: Job, device: torch.device, team: Team = ALONE) -> Prepared:
         draws.keep_apart(step.regularizer, device)
     inputs = inputs_of(plan, data.class_names, statistics)
     stepper = Stepper(step, compile_network=job.compiled)
-    if team.size > 1 and device.type == "cuda":
-        stepper.eager_reason = shared.EAGER
+    if isinstance(step, shared.SharedStep):
+        step.random = tried.random
+        stepper.eager_reason = shared.EAGER if device.type == "cuda" else None
     return Prepared(stepper, train, test, inputs, data.leaked)
 
 

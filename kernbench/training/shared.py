@@ -1,5 +1,6 @@
 """A step that several processes take together, each on its share of the batch, under DistributedDataParallel."""
 
+import contextlib
 import functools
 
 import torch
@@ -18,6 +19,7 @@ class SharedStep(Step):
     """Every process keeps the same weights, totals and generators. So the leader's checkpoint serves them all."""
 
     source: DeviceImages
+    random = False  # the network draws, as dropout does, and must draw other numbers for each share
 
     @functools.cached_property
     def _network(self) -> nn.Module:
@@ -42,7 +44,7 @@ class SharedStep(Step):
     def loss(self, batch: Batch) -> Tensor:
         """Its mean over the processes, which is what the gradients become, is the whole batch's loss."""
         team, (x, y) = self.team, self.source.take(batch)
-        with draws.of_rank(team.rank, self.device):
+        with draws.of_rank(team.rank, self.device) if self.random else contextlib.nullcontext():
             scores = logits(self._network, self.precision, x)
         losses = nn.functional.cross_entropy(scores, y, reduction="none", label_smoothing=self.label_smoothing)
         return team.size * (losses * self.source.weights(batch)).sum()

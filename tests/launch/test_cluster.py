@@ -56,6 +56,14 @@ def test_no_default_partition(cli):
     assert "no default partition" in cli(TRAIN, status=2).err
 
 
+def test_a_run_on_several_gpus_is_one_job_on_one_node(cli):
+    cli(f"{TRAIN} --partition big --devices-per-run 4")
+    script = Path("script").read_text()
+    assert all(
+        option in script for option in ("--gres=gpu:4", "--ntasks-per-node=4", "--nodes=1", "--kill-on-bad-exit")
+    )
+
+
 def test_srun_is_told_the_cores(cli):
     cli(f"{TRAIN} --cpus 6")
     (line,) = [line for line in Path("script").read_text().splitlines() if line.startswith("srun")]

@@ -7,8 +7,10 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 from kernbench.runs import store
+from tests.helpers import HELD, held_process, stored, weights_of
 
 cluster = pytest.mark.skipif("KERNBENCH_TEST_SLURM" not in os.environ, reason="needs tests/launch/with-cluster")
 SLOW = """
@@ -71,7 +73,7 @@ def test_an_array_with_one_requeue(cli, tiny):
 
 
 @cluster
-def test_a_turn_that_ends_no_epoch_is_the_last(cli, tiny):
+def test_a_turn_that_reaches_no_checkpoint_is_the_last(cli, tiny):
     Path("stuck.py").write_text(STUCK)
     err = cli("train tiny.yaml --set methods=[stuck] --plugin stuck.py --launcher slurm --time-limit 1 --no-wait").err
     until(Path("holding").exists)
@@ -79,6 +81,34 @@ def test_a_turn_that_ends_no_epoch_is_the_last(cli, tiny):
     until(lambda: not slurm("squeue", "--noheader"))
     (row,) = cli("status runs --format json").rows
     assert row["state"] == "failed" and "longer --time-limit" in row["error"]
+
+
+@cluster
+def test_two_tasks_outlive_a_requeue_and_a_killed_task(cli, tiny):
+    Path("held.py").write_text(HELD)
+    tiny.write_text(tiny.read_text() + "  held:\n  whole: {method: held}\n")
+    train = "train tiny.yaml --plugin held.py --set model=dropping --devices-per-run 2 --methods held"
+    submit = f"{train} --launcher slurm --cpus 1"
+    Path("hold").write_text("1")
+    job = re.search(r"Slurm job (\d+)", cli(f"{submit} --no-wait").err)[1]
+    first = held_process()
+    slurm("scancel", "--signal=USR2", job)
+    until(lambda: any("Caught signal" in path.read_text() for path in Path("runs/tiny/slurm").glob("*_1_log.*")))
+    Path("go").touch()  # the first task hears of it only when the step that it waits in has ended
+    until(lambda: "Restarts=1" in slurm("scontrol", "show", "job", job) and not first.is_running())
+    Path("go").unlink()
+    held_process().kill()
+    killed = time.monotonic()
+    until(lambda: not slurm("squeue", "--noheader"))
+    assert time.monotonic() - killed < 60
+
+    Path("hold").unlink()
+    cli(submit)
+    assert any("resuming after step" in path.read_text() for path in Path("runs/tiny/slurm").glob("*_log.*"))
+    cli(f"{submit} --methods whole")
+    runs = stored()
+    assert runs["held"][1].settings.devices_per_run == 2
+    torch.testing.assert_close(weights_of(runs["held"][0]), weights_of(runs["whole"][0]), rtol=0, atol=0)
 
 
 @cluster
