@@ -79,7 +79,10 @@ def load(
     values, methods = merged.values, merged.methods
     for key in ("dataset", "model", "epochs", "methods"):
         if key not in values and not (key == "methods" and methods):
-            raise InputError(f"{path}: {key}: it is missing. A suite needs dataset, model, epochs and methods.")
+            raise InputError(
+                f"{path}: {key}: it is missing. A suite needs dataset, model, epochs and methods. "
+                f"Write it there, or give --set {key}=VALUE."
+            )
     if only:
         methods = {label: methods[label] for label in names.pick(only, methods, "--methods")}
     where = f"{merged.origins['dataset',]}: dataset"

@@ -106,12 +106,18 @@ BUNDLED = {
     "svhn": 24,
     "layers": 42,
     "ratio": 48,
+    "imagenet": 6,
 }
 
 
 @pytest.mark.parametrize("path", bundled.paths().values(), ids=lambda path: path.stem)
 def test_bundled_suites_run_by_name(cli, path):
-    assert len(cli(f"train {path.stem} --dry-run --data-dir none --format json").rows) == BUNDLED[path.stem]
+    own = "--set dataset=cifar10" if path.stem == "imagenet" else ""
+    assert len(cli(f"train {path.stem} {own} --dry-run --data-dir none --format json").rows) == BUNDLED[path.stem]
+
+
+def test_imagenet_asks_for_the_user_s_folder(cli):
+    assert "--set dataset=" in cli("train imagenet", status=2).err
 
 
 BOMB = "a0: &a0 [1, 1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12))
