@@ -115,6 +115,7 @@ def test_whoever_is_killed_all_stop_and_the_run_resumes(cli, tiny, monkeypatch):
         parent = start()
         held = held_process()
         workers = [each for each in psutil.Process(parent.pid).children() if "spawn_main" in str(each.cmdline())]
+        assert {each.laddr.ip for worker in workers for each in worker.net_connections()} == {"127.0.0.1"}
         stop(held, parent)
         log = parent.communicate(timeout=60)[1]  # until every process that has its stderr is gone
         psutil.wait_procs(workers, timeout=0.5)
