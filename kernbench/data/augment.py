@@ -1,7 +1,7 @@
 """Augmented batches from images that stay on the device as uint8."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kernbench.data import draws, shares, transforms
-from kernbench.data.images import Split
+from kernbench.data.images import Split, histograms
 from kernbench.data.rows import Images, Rows, chunks
 from kernbench.hardware.team import ALONE, Team
 
@@ -24,9 +24,7 @@ class Batch(NamedTuple):
 def channel_statistics(images: Images) -> tuple[Tensor, Tensor]:
     """Each channel's mean and deviation, exactly, from its histogram."""
     levels = torch.arange(256, dtype=torch.float64)
-    counts = torch.zeros(images.shape[3], 256, dtype=torch.int64)
-    for chunk in chunks(images):
-        counts += torch.stack([channel.bincount(minlength=256) for channel in _shared(chunk).flatten(0, 2).T])
+    counts = torch.as_tensor(sum(histograms(images)))
     shares = counts.double() / counts[0].sum().item()
     mean = shares @ levels
     deviation = (shares * (levels - mean[:, None]).square()).sum(1).sqrt()
@@ -45,12 +43,12 @@ class DeviceImages:
         classes: int = 0,
         team: Team = ALONE,
     ) -> None:
-        self.images, self.labels = _placed(split.images, device), torch.from_numpy(split.labels).to(device)
         self.device, self.augment, self.classes, self.columns = device, augment, classes, draws.columns(augment)
+        self.images, self.labels = self._place(split.images, device), torch.from_numpy(split.labels).to(device)
         if "mix" in self.columns and not classes:
             raise ValueError("mixup and cutmix need the number of classes")
         self.team, self.partners = team, int(team.size > 1 and "mix" in self.columns)
-        _, height, width, _ = self.images.shape
+        self.shape = height, width, _ = split.images.shape[1:]
         mean, deviation = (value.to(device).repeat(width) for value in statistics)
         self.scale, self.offset = 1 / deviation, -mean / deviation  # a whole row long, which vectorises
         self.ys = torch.arange(height, device=device).sub((height - 1) / 2)[:, None]
@@ -59,22 +57,26 @@ class DeviceImages:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def epoch(self, batch_size: int, generator: torch.Generator) -> list[Batch]:
+    def epoch(self, batch_size: int, generator: torch.Generator) -> Sequence[Sequence[Tensor]]:
         """A shuffled pass, drawn on the CPU so that it is the same on every device."""
         order, sizes = torch.randperm(len(self), generator=generator), batch_sizes(len(self), batch_size)
-        drawn = draws.draw(self.augment, sizes, self.images.shape[1:3], generator)
+        drawn = draws.draw(self.augment, sizes, self.shape[:2], generator)
         if self.team.size > 1:
             places, weights, sizes = shares.of_batches(sizes, self.team, self.partners)
             order, drawn = order[places], torch.cat([drawn[places], weights[:, None]], 1)
-        return list(map(Batch, *(tensor.to(self.device).split(sizes) for tensor in (order, drawn))))
+        return self._batches(order, drawn, sizes)
+
+    def in_order(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """All images without augmentation, so many at a time: normalised inputs, and their labels."""
+        for number, pixels in enumerate(self._in_order(size)):
+            yield self.normalised(pixels), self.labels[number * size : (number + 1) * size]
 
     def take(self, batch: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Normalised float32 inputs (B, C, H, W) in channels-last memory, and their labels.
 
         Under mixup or cutmix the labels are probabilities (B, classes).
         """
-        indices, drawn = batch
-        pixels, labels = self.images.index_select(0, indices), self.labels[indices]
+        pixels, labels, drawn = self._pixels(batch), self.labels[batch[0]], batch[-1]
         parts = {name: drawn[:, place] for name, place in self.columns.items()}
         flips: Tensor | int = 1
         if "rotate" in self.augment:
@@ -100,19 +102,27 @@ class DeviceImages:
     def normalised(self, pixels: Tensor) -> Tensor:
         return self._scaled(pixels).permute(0, 3, 1, 2)
 
+    def _place(self, images: Images, device: torch.device) -> Tensor | Rows[Tensor]:
+        """The CPU reads them where they lie."""
+        if device.type == "cpu":
+            return Rows(_shared(images.source), _shared(images.rows)) if isinstance(images, Rows) else _shared(images)
+        placed, start = torch.empty(images.shape, dtype=torch.uint8, device=device), 0
+        for chunk in chunks(images):
+            placed[start : start + len(chunk)] = _shared(chunk)
+            start += len(chunk)
+        return placed
+
+    def _batches(self, order: Tensor, drawn: Tensor, sizes: list[int]) -> Sequence[Sequence[Tensor]]:
+        return list(map(Batch, *(tensor.to(self.device).split(sizes) for tensor in (order, drawn))))
+
+    def _pixels(self, batch: Sequence[Tensor]) -> Tensor:
+        return self.images.index_select(0, batch[0])
+
+    def _in_order(self, size: int) -> Iterator[Tensor]:
+        return (self.images[start : start + size] for start in range(0, len(self), size))
+
     def _scaled(self, pixels: Tensor) -> Tensor:
         return torch.addcmul(self.offset, pixels.flatten(2).float(), self.scale).view(pixels.shape)
-
-
-def _placed(images: Images, device: torch.device) -> Tensor | Rows[Tensor]:
-    """The CPU reads them where they lie, be that a store on disk."""
-    if device.type == "cpu":
-        return Rows(_shared(images.source), _shared(images.rows)) if isinstance(images, Rows) else _shared(images)
-    placed, start = torch.empty(images.shape, dtype=torch.uint8, device=device), 0
-    for chunk in chunks(images):
-        placed[start : start + len(chunk)] = _shared(chunk)
-        start += len(chunk)
-    return placed
 
 
 def _shared(array: np.ndarray) -> Tensor:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from kernbench.data import builtin
 from kernbench.data.folders import read_folder, read_photos
-from kernbench.data.images import Dataset
+from kernbench.data.images import Dataset, from_store
 from kernbench.data.npz import read_npz
 from kernbench.data.resized import resized
-from kernbench.data.store import Store, stamp
+from kernbench.data.store import Store, stamp, with_digest
 from kernbench.errors import InputError, unknown
 from kernbench.runs.names import DATASETS
 
@@ -31,6 +31,15 @@ def load(
             return read_photos(path, "classes" in layout, image_size, data_dir)
         store = Store(data_dir, source, channel_end(layout), [version], image_size)
         return resized(store, lambda: _read(source, data_dir, download, layout))
+
+
+def load_planned(source: str, data_dir: Path, layout: tuple[str, ...], image_size: int | None, digest: str) -> Dataset:
+    """As `load`, but a store that has this digest is taken without listing the source, of perhaps a million files."""
+    if image_size:
+        for reading in ("classes" in layout, channel_end(layout)):  # of a folder, and of arrays
+            if stored := with_digest(data_dir.resolve(), source, reading, image_size, digest):
+                return from_store(stored)
+    return load(source, data_dir, layout=layout, image_size=image_size)
 
 
 def locate(source: str) -> Path:

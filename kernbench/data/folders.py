@@ -1,13 +1,12 @@
 """A dataset from a folder of image files."""
 
 import collections
-import dataclasses
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernbench.data.images import Dataset, draw, from_arrays
+from kernbench.data.images import Dataset, draw, facts_of, from_arrays, from_store
 from kernbench.data.layouts import Layout, arrange, listed
 from kernbench.data.photos import stored_photos
 from kernbench.data.pixels import read_images
@@ -38,11 +37,16 @@ def read_folder(path: Path, as_classes: bool) -> Dataset:
 def read_photos(path: Path, as_classes: bool, size: int, data_dir: Path) -> Dataset:
     """The digest comes from the files' bytes, as another machine's decoder may round their pixels otherwise."""
     listing = list_folder(path, as_classes)
-    pixels, marks, facts = stored_photos(path, as_classes, listing.paths, size, data_dir)
-    data = listing.dataset(pixels, facts["notes"])
-    digest = hashed([facts["content"], size, data.train.labels.tolist(), data.test.labels.tolist()])
-    known = marks[: listing.trained], marks[listing.trained :]
-    return dataclasses.replace(data, known_digest=digest, known_marks=known)
+    names, numbers = np.unique(listing.labels, return_inverse=True)
+    train, test = np.split(numbers, [listing.trained])
+
+    def describe(content: str) -> dict[str, Any]:
+        return facts_of(train, test, names.tolist(), hashed([content, size, train.tolist(), test.tolist()]))
+
+    stored = stored_photos(path, as_classes, listing.paths, size, data_dir, describe)
+    checked = listing.dataset(stored.pixels, stored.facts["notes"])
+    # A file of labels may have changed, which leaves the store valid.
+    return from_store(stored._replace(facts=describe(stored.facts["content"]) | {"notes": checked.notes}))
 
 
 def list_folder(path: Path, as_classes: bool) -> Listing:

@@ -2,14 +2,16 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernbench.data.arrays import as_images, as_labels
+from kernbench.data.levels import histogram
 from kernbench.data.rows import Images, chunks, pick
+from kernbench.data.store import Stored, StoredRows
 from kernbench.errors import InputError
 
 _FRACTION, _NOISE = 1, 2  # beside the seed, so that the two draws are independent
@@ -24,7 +26,7 @@ class Split(NamedTuple):
 class Dataset:
     """`name` is set for a built-in dataset. `notes` tell the user what its reader chose or left out.
 
-    A store knows its digest and each split's `marks`, so that its pixels need not be read for them.
+    A store knows its digest, so that its pixels need not be read for it.
     """
 
     train: Split
@@ -34,7 +36,6 @@ class Dataset:
     class_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     known_digest: str = ""
-    known_marks: tuple[np.ndarray, np.ndarray] | None = None
 
     @functools.cached_property
     def digest(self) -> str:
@@ -51,16 +52,14 @@ class Dataset:
     @functools.cached_property
     def leaked(self) -> int:
         """How many test images are also training images, pixel for pixel and whatever their labels."""
-        train, test = self.known_marks or (marks(self.train.images), marks(self.test.images))
-        return int(np.isin(test, train).sum())
+        return int(np.isin(marks(self.test.images), marks(self.train.images)).sum())
 
     def held_out(self, share: float) -> "Dataset":
         """With that share of the training images in place of the test set, which is then out of reach."""
         if share and share not in self._held_out:  # kept, as tuning asks for each trial
             held = draw(self.train.labels, share)
-            known = self.known_marks and (self.known_marks[0][~held], self.known_marks[0][held])
             self._held_out.clear()
-            self._held_out[share] = self._with(_part(self.train, ~held), _part(self.train, held), known)
+            self._held_out[share] = self._with(_part(self.train, ~held), _part(self.train, held))
         return self._held_out[share] if share else self
 
     def with_train_fraction(self, share: float, seed: int) -> "Dataset":
@@ -76,8 +75,7 @@ class Dataset:
         kept = np.zeros(len(labels), bool)
         for members in np.split(order, np.bincount(labels).cumsum()[:-1]):
             kept[members[: max(1, _nearest(share, len(members)))]] = True
-        known = self.known_marks and (self.known_marks[0][kept], self.known_marks[1])
-        return self._with(_part(self.train, kept), self.test, known)
+        return self._with(_part(self.train, kept), self.test)
 
     def with_label_noise(self, share: float, seed: int) -> "Dataset":
         """The nearest number to that share of the training labels are wrong, with every other class as likely.
@@ -89,10 +87,10 @@ class Dataset:
         labels, random = self.train.labels.copy(), np.random.RandomState([seed, _NOISE])
         wrong = random.permutation(len(labels))[: _nearest(share, len(labels))]
         labels[wrong] = (labels[wrong] + random.randint(1, self.classes, len(wrong), np.int64)) % self.classes
-        return self._with(self.train._replace(labels=labels), self.test, self.known_marks)
+        return self._with(self.train._replace(labels=labels), self.test)
 
-    def _with(self, train: Split, test: Split, known_marks: tuple[np.ndarray, np.ndarray] | None) -> "Dataset":
-        return Dataset(train, test, self.classes, class_names=self.class_names, known_marks=known_marks)
+    def _with(self, train: Split, test: Split) -> "Dataset":
+        return Dataset(train, test, self.classes, class_names=self.class_names)
 
     @functools.cached_property
     def _held_out(self) -> dict[float, "Dataset"]:
@@ -101,8 +99,30 @@ class Dataset:
 
 def marks(images: Images) -> np.ndarray:
     """64 bits of a hash of each image."""
+    if isinstance(images, StoredRows):
+        return images.store.marks[images.rows]
     hashes = (hashlib.sha256(image.tobytes()).digest()[:8] for chunk in chunks(images) for image in chunk)
     return np.frombuffer(b"".join(hashes), np.uint64)
+
+
+def histograms(images: Images) -> Iterator[np.ndarray]:
+    """(C, 256) for a few images at a time."""
+    if isinstance(images, StoredRows):
+        return (chunk.sum(0, np.int64) for chunk in chunks(pick(images.store.levels, images.rows)))
+    return map(histogram, chunks(images))
+
+
+def facts_of(train: np.ndarray, test: np.ndarray, class_names: Sequence[str], digest: str) -> dict[str, Any]:
+    """What `from_store` needs a store to keep, beside `notes`. `train` and `test` are the labels."""
+    return {"train": train.tolist(), "test": test.tolist(), "class_names": class_names, "digest": digest}
+
+
+def from_store(stored: Stored) -> Dataset:
+    facts = stored.facts
+    labels = (np.array(facts[name], np.int64) for name in ("train", "test"))
+    train, test = map(Split, stored.split(len(facts["train"])), labels)
+    names, notes = tuple(facts["class_names"]), tuple(facts["notes"])
+    return Dataset(train, test, len(names), "", names, notes, known_digest=facts["digest"])
 
 
 def _nearest(share: float, count: int) -> int:

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,15 +23,19 @@ from kernbench.errors import InputError
 
 _MOST_NAMED = 20
 
+Describe = Callable[[str], dict[str, Any]]  # further facts, given `content`
 
-def stored_photos(source: Path, as_classes: bool, paths: list[Path], size: int, data_dir: Path) -> Stored:
-    """In the order of `paths`. The facts are `notes`, and `content`: a digest of the files' bytes."""
+
+def stored_photos(
+    source: Path, as_classes: bool, paths: list[Path], size: int, data_dir: Path, describe: Describe
+) -> Stored:
+    """In the order of `paths`. Among the facts are `notes`, and `content`: a digest of the files' bytes."""
     store = Store(data_dir, str(source), as_classes, map(_stamp, paths), size)
     if stored := store.read():
         return stored
     with squares.any_photo():
         channels = 3 if any(map(_is_colour, paths)) else 1
-        return store.write(len(paths), channels, functools.partial(_fill, paths))
+        return store.write(len(paths), channels, functools.partial(_fill, paths, describe))
 
 
 def _stamp(path: Path) -> object:
@@ -55,7 +59,7 @@ class _Decoded:
     refused: dict[Path, str] = field(default_factory=dict)
 
 
-def _fill(paths: list[Path], slots: Slots) -> tuple[np.ndarray, dict[str, Any]]:
+def _fill(paths: list[Path], describe: Describe, slots: Slots) -> tuple[np.ndarray, dict[str, Any]]:
     """Deep images are read twice, as their scale depends on all of them."""
     marked = np.zeros(len(paths), np.uint64)
 
@@ -79,7 +83,8 @@ def _fill(paths: list[Path], slots: Slots) -> tuple[np.ndarray, dict[str, Any]]:
     if depths.ranges:
         for _ in decode([row for row, path in enumerate(paths) if path in depths.ranges], scale):
             pass
-    return marked, {"content": content.hexdigest(), "notes": frame_notes(animated) + scale.notes}
+    facts = {"content": content.hexdigest(), "notes": frame_notes(animated) + scale.notes}
+    return marked, facts | describe(content.hexdigest())
 
 
 def _decode(slots: Slots, scale: Scale | None, rows: Sequence[int], paths: list[Path]) -> _Decoded:
@@ -95,8 +100,8 @@ def _decode(slots: Slots, scale: Scale | None, rows: Sequence[int], paths: list[
             except InputError as error:
                 found.refused[path] = str(error)
                 continue
-            square = np.broadcast_to(square, slots.shape[1:])
+            square = np.broadcast_to(square, (1, *slots.shape[1:]))
             slots.write(row, square)
             found.hashes += hashlib.sha256(content).digest()
-            (found.marks[row],) = marks(square[None])
+            (found.marks[row],) = marks(square)
     return found

@@ -7,30 +7,21 @@ from typing import Any
 import numpy as np
 
 from kernbench.data import squares
-from kernbench.data.images import Dataset, Split, marks
+from kernbench.data.images import Dataset, facts_of, from_store, marks
 from kernbench.data.parallel import each_part
-from kernbench.data.store import Slots, Store, Stored, hashed
+from kernbench.data.store import Slots, Store, hashed
 
 
 def resized(store: Store, read: Callable[[], Dataset]) -> Dataset:
     """The source is read only if its store is not yet written. One that has the size already needs none."""
     if stored := store.read():
-        return _dataset(stored)
+        return from_store(stored)
     data = read()
     _, height, width, channels = data.train.images.shape
     if height == width == store.size:
         return data
     count = len(data.train.labels) + len(data.test.labels)
-    return _dataset(store.write(count, channels, functools.partial(_fill, data)))
-
-
-def _dataset(stored: Stored) -> Dataset:
-    facts, count = stored.facts, len(stored.facts["train"])
-    train = Split(np.asarray(stored.pixels[:count]), np.array(facts["train"], np.int64))
-    test = Split(np.asarray(stored.pixels[count:]), np.array(facts["test"], np.int64))
-    names, notes = tuple(facts["class_names"]), tuple(facts["notes"])
-    known = stored.marks[:count], stored.marks[count:]
-    return Dataset(train, test, len(names), "", names, notes, known_digest=facts["digest"], known_marks=known)
+    return from_store(store.write(count, channels, functools.partial(_fill, data)))
 
 
 def _fill(data: Dataset, slots: Slots) -> tuple[np.ndarray, dict[str, Any]]:
@@ -40,8 +31,8 @@ def _fill(data: Dataset, slots: Slots) -> tuple[np.ndarray, dict[str, Any]]:
         return [data.train.images[row] if row < count else data.test.images[row - count] for row in rows]
 
     marked = list(each_part(functools.partial(_resize, slots), range(slots.shape[0]), originals))
-    facts = {"train": data.train.labels.tolist(), "test": data.test.labels.tolist(), "class_names": data.class_names}
-    return np.concatenate(marked), facts | {"notes": data.notes, "digest": hashed([data.digest, slots.shape])}
+    facts = facts_of(data.train.labels, data.test.labels, data.class_names, hashed([data.digest, slots.shape]))
+    return np.concatenate(marked), facts | {"notes": data.notes}
 
 
 def _resize(slots: Slots, rows: Sequence[int], originals: list[np.ndarray]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -47,7 +47,16 @@ Images = np.ndarray | Rows[np.ndarray]
 
 
 def pick(images: Images, rows: np.ndarray) -> Rows[np.ndarray]:
-    return Rows(images.source, images.rows[rows]) if isinstance(images, Rows) else Rows(images, rows)
+    return replace(images, rows=images.rows[rows]) if isinstance(images, Rows) else Rows(images, rows)
+
+
+def with_channels(images: Images, channels: int) -> Images:
+    """Repeats a single channel without copying it."""
+    if images.shape[3] == channels:
+        return images
+    if isinstance(images, Rows):
+        return replace(images, source=with_channels(images.source, channels))  # type: ignore[arg-type]
+    return np.broadcast_to(images, (*images.shape[:3], channels))
 
 
 def chunks(images: Images) -> Iterator[np.ndarray]:

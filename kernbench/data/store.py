@@ -1,52 +1,82 @@
 """Resized images on disk, which are written once and then memory-mapped.
 
 A source has a home, `decoded/NAME-HASH/`. A store in it is a folder `VERSION-SIZE/`, which has that name only
-when whole. Its `pixels.npy` is (N, size, size, C) uint8, with the training images first.
+when whole. Its `pixels.npy` is (N, size, size, C) uint8, with the training images first. Its `levels.npy` is
+(N, C, 256), each image's histogram. Those add up to the exact statistics of any choice of images.
 """
 
 import contextlib
 import hashlib
 import json
 import logging
-import math
 import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
 import numpy as np
 
+from kernbench.data.levels import LEVELS, histogram
+from kernbench.data.rows import Rows
 from kernbench.errors import InputError
 from kernbench.runs.names import slug
 
 FORMAT = 1  # raise it when the same source would give other pixels
-_PIXELS, _MARKS, _FACTS, _LOCK = "pixels.npy", "marks.npy", "facts.json", "lock"
+_PIXELS, _LEVELS, _MARKS, _FACTS, _LOCK = "pixels.npy", "levels.npy", "marks.npy", "facts.json", "lock"
 log = logging.getLogger(__name__)
 
 
 class Stored(NamedTuple):
     """`marks` has a hash of each image. `facts` are whatever else its writer wants back."""
 
-    pixels: np.ndarray
+    path: Path
+    pixels: np.memmap
+    levels: np.memmap
     marks: np.ndarray
     facts: dict[str, Any]
 
+    def split(self, count: int) -> tuple["StoredRows", "StoredRows"]:
+        """The first `count` images, and the others."""
+        pixels, rows = np.asarray(self.pixels), np.arange(len(self.pixels))
+        return StoredRows(pixels, rows[:count], self), StoredRows(pixels, rows[count:], self)
 
-class Slots(NamedTuple):
-    """The pixels of a store that is being written. Any thread or process may fill any of them."""
+
+@dataclass(frozen=True, eq=False)
+class StoredRows(Rows[np.ndarray]):
+    """Images of a store, which knows enough of each that most questions need none of their pixels."""
+
+    store: Stored
+
+
+class _Draft(NamedTuple):
+    """An array file that is being written. Not through a mapping, where a full disk would kill the process."""
 
     path: Path
     offset: int
-    shape: tuple[int, ...]
+    dtype: np.dtype
 
-    def write(self, row: int, pixels: np.ndarray) -> None:
-        """One image or several, from that row on. Not through a mapping, where a full disk would kill the process."""
+    def write(self, row: int, rows: np.ndarray) -> None:
+        rows = rows.astype(self.dtype, copy=False)
         with self.path.open("r+b") as file:
-            file.seek(self.offset + row * math.prod(self.shape[1:]))
-            file.write(pixels.tobytes())
+            file.seek(self.offset + row * rows[0].nbytes)
+            file.write(rows.tobytes())
+
+
+class Slots(NamedTuple):
+    """The images of a store that is being written. Any thread or process may fill any of them."""
+
+    shape: tuple[int, ...]
+    pixels: _Draft
+    levels: _Draft
+
+    def write(self, row: int, images: np.ndarray) -> None:
+        """From that row on."""
+        self.pixels.write(row, images)
+        self.levels.write(row, np.stack([histogram(image) for image in images]))
 
 
 Fill = Callable[[Slots], tuple[np.ndarray, dict[str, Any]]]
@@ -70,17 +100,12 @@ class Store:
     """`reading` is how `source` is read, and `version` changes whenever the source does."""
 
     def __init__(self, data_dir: Path, source: str, reading: object, version: Iterable[object], size: int) -> None:
-        self.home = data_dir / "decoded" / f"{slug(Path(source).name)}-{hashed([source, reading])[:12]}"
+        self.home = _home(data_dir, source, reading)
         self.version, self.size = hashed(version), size
         self.path = self.home / f"{self.version}-{size}"
 
     def read(self) -> Stored | None:
-        """None if it is absent or damaged. It takes no lock, so the data folder may be read-only."""
-        try:
-            facts = json.loads((self.path / _FACTS).read_bytes())
-            return Stored(np.load(self.path / _PIXELS, mmap_mode="r"), np.load(self.path / _MARKS), facts)
-        except (FileNotFoundError, EOFError, ValueError):
-            return None
+        return _read(self.path)
 
     def write(self, count: int, channels: int, fill: Fill) -> Stored:
         """Unless another process does so first. `fill` writes the pixels, and returns the marks and the facts."""
@@ -89,7 +114,8 @@ class Store:
                 return stored
             self._clear()
             shape = count, self.size, self.size, channels
-            self._require_room(math.prod(shape))
+            size = count * channels * (self.size**2 + LEVELS * _counter(shape).itemsize)
+            self._require_room(size)
             draft = self.home / f"partial-{uuid.uuid4().hex}"  # unknown to any worker that outlived a killed pass
             try:
                 draft.mkdir()
@@ -97,7 +123,7 @@ class Store:
                 draft.rename(self.path)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
-            log.info("stored %s images in %s (%s)", f"{count:,}", self.path, _in_words(math.prod(shape)))
+            log.info("stored %s images in %s (%s)", f"{count:,}", self.path, _in_words(size))
             stored = self.read()
             assert stored, "nothing removes a store without the lock"
             return stored
@@ -115,7 +141,7 @@ class Store:
             yield
 
     def _clear(self) -> None:
-        """All but this version's other sizes. A process that has a store mapped keeps it."""
+        """All but this version's other sizes. A process that has a store open keeps it."""
         for path in self.home.iterdir():
             if path.is_dir() and (path == self.path or not path.name.startswith(self.version)):
                 shutil.rmtree(path, ignore_errors=path != self.path)
@@ -128,11 +154,40 @@ class Store:
             )
 
 
+def with_digest(data_dir: Path, source: str, reading: object, size: int, digest: str) -> Stored | None:
+    """The source's store that has this `digest` among its facts, whatever has become of the source itself."""
+    stores = map(_read, _home(data_dir, source, reading).glob(f"*-{size}"))
+    return next((stored for stored in stores if stored and stored.facts["digest"] == digest), None)
+
+
+def _home(data_dir: Path, source: str, reading: object) -> Path:
+    return data_dir / "decoded" / f"{slug(Path(source).name)}-{hashed([source, reading])[:12]}"
+
+
+def _read(path: Path) -> Stored | None:
+    """None if it is absent or damaged. It takes no lock, so the data folder may be read-only."""
+    try:
+        pixels, levels = (np.load(path / name, mmap_mode="r") for name in (_PIXELS, _LEVELS))
+        return Stored(path, pixels, levels, np.load(path / _MARKS), json.loads((path / _FACTS).read_bytes()))
+    except (FileNotFoundError, EOFError, ValueError):
+        return None
+
+
+def _counter(shape: tuple[int, ...]) -> np.dtype:
+    """The narrowest type that can count an image's pixels."""
+    return np.min_scalar_type(shape[1] * shape[2])
+
+
+def _draft(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> _Draft:
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+        return _Draft(path, file.tell(), dtype)
+
+
 def _fill(folder: Path, shape: tuple[int, ...], fill: Fill) -> None:
-    with (folder / _PIXELS).open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
-        slots = Slots(folder / _PIXELS, file.tell(), shape)
-    marks, facts = fill(slots)
+    pixels = _draft(folder / _PIXELS, shape, np.dtype(np.uint8))
+    levels = _draft(folder / _LEVELS, (shape[0], shape[3], LEVELS), _counter(shape))
+    marks, facts = fill(Slots(shape, pixels, levels))
     np.save(folder / _MARKS, marks)
     (folder / _FACTS).write_text(json.dumps(facts))
     for path in folder.iterdir():  # or a power cut could leave the name without the content

@@ -1,10 +1,11 @@
 """What was read, in words."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from kernbench.data.images import Dataset
+from kernbench.data.images import Dataset, Split, histograms
 from kernbench.data.layouts import listed
-from kernbench.data.rows import chunks
 
 _DARK = 16  # the high byte of 12 bits stays below this
 
@@ -21,8 +22,8 @@ def summary(data: Dataset, scored: str) -> list[str]:
     if absent := [data.class_names[i] for i in np.setdiff1d(np.arange(data.classes), data.test.labels)]:
         lines.append(f"warning: no {scored} images in {len(absent):,} of the classes ({listed(absent)})")
     splits = data.train, data.test
-    if any(all(chunk.max() < _DARK for chunk in chunks(split.images)) for split in splits):  # stops at a bright one
-        brightest = [max(int(chunk.max()) for chunk in chunks(split.images)) for split in splits]
+    if any(all(peak < _DARK for peak in _peaks(split)) for split in splits):  # stops at a bright one
+        brightest = [max(_peaks(split)) for split in splits]
         lines.append(
             f"warning: pixels reach only {brightest[0]} of 255 in the training images, and {brightest[1]} in the "
             f"{scored} images. If detail was lost, save them with pixels that span 0 to 255."
@@ -30,3 +31,8 @@ def summary(data: Dataset, scored: str) -> list[str]:
     if data.leaked:
         lines.append(f"warning: {data.leaked:,} of the {tests:,} {scored} images are also training images")
     return lines
+
+
+def _peaks(split: Split) -> Iterator[int]:
+    """The brightest level of a few images at a time."""
+    return (int(counts.nonzero()[1].max()) for counts in histograms(split.images))

@@ -15,6 +15,7 @@ class Environment(TypedDict):
     precision: str
     versions: dict[str, str | None]
     routes: NotRequired[dict[str, str]]  # for each fast route that was tried, `TAKEN` or why not
+    streamed: NotRequired[bool]  # the training images were read from disk as they were needed
 
 
 def is_compiled(environment: Mapping[str, Any]) -> bool:

@@ -41,7 +41,9 @@ def _by_default(jobs: Sequence[Job], place: Place) -> bool:
             return is_compiled(record.environments[-1])
     if kinds != {"cuda"}:
         return False
-    data = datasets.load(first.dataset, first.data_dir, layout=first.layout, image_size=first.settings.image_size)
+    data = datasets.load_planned(
+        first.dataset, first.data_dir, first.layout, first.settings.image_size, first.settings.data
+    )
     pixels = math.prod(data.train.images.shape[:3])
     processes = len(jobs) if place.resources else len(place.devices)
     return pixels * sum(job.settings.epochs * job.settings.train_fraction for job in jobs) >= _REPAYS * processes

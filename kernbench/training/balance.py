@@ -1,6 +1,5 @@
 """The `auto` coefficient of a run, from its first steps."""
 
-import itertools
 from collections.abc import Sequence
 
 from kernbench.regularizers.api import Regularizer
@@ -21,9 +20,9 @@ def balanced_coefficients(
     found: list[float | None] = [None] * len(regularizers)
     warmup = min(settings.lr_warmup * settings.epochs * len(batches), PATIENCE)
     with undone(step):
-        for taken, batch in enumerate(itertools.islice(itertools.cycle(batches), PATIENCE)):
+        for taken in range(PATIENCE):
             step.set_rates(Rates(settings.lr[0] * rate_share(taken, warmup), settings.weight_decay[0], 0))
-            step.loss(batch).backward()
+            step.loss(batches[taken % len(batches)]).backward()
             for place, regularizer in enumerate(regularizers):
                 if found[place] is None:
                     found[place] = balanced(regularizer, step.model.parameters(), strength, taken + 1 < PATIENCE)

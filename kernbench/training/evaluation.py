@@ -19,9 +19,8 @@ def accuracy(step: Step, images: DeviceImages, batch_size: int) -> tuple[float, 
     step.team.follow(step.model.buffers())
     step.model.eval()
     counts = torch.tensor([0, 0, len(images)], device=step.device)
-    for start in range(0, len(images), batch_size):
-        pixels, labels = images.images[start : start + batch_size], images.labels[start : start + batch_size]
-        scores = logits(step.model, step.precision, images.normalised(pixels))
+    for x, labels in images.in_order(batch_size):
+        scores = logits(step.model, step.precision, x)
         found = (scores.topk(min(5, scores.shape[1])).indices == labels[:, None]) & scores.isfinite().all(1, True)
         counts[:2] += torch.stack([found[:, 0].sum(), found.sum()])
     step.model.train()

@@ -3,14 +3,14 @@
 import hashlib
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import nn
 
 from kernbench.data import datasets, shares
 from kernbench.data.augment import DeviceImages, channel_statistics
 from kernbench.data.images import Dataset, Split
-from kernbench.data.rows import Rows
+from kernbench.data.rows import with_channels
+from kernbench.data.streaming import images_for
 from kernbench.errors import RunError
 from kernbench.hardware import memory, runtime
 from kernbench.hardware.team import ALONE, Team
@@ -68,9 +68,9 @@ def set_up(job: Job, device: torch.device, team: Team = ALONE) -> Prepared:
 
     mean, deviation = (start and start.statistics) or channel_statistics(data.train.images)
     statistics = mean.expand(plan.channels), deviation.expand(plan.channels)
-    trained, scored = (_with_channels(split, plan.channels) for split in (data.train, data.test))
-    train = DeviceImages(trained, statistics, device, settings.augment, data.classes, team)
-    test = DeviceImages(shares.of_split(scored, team), statistics, device)
+    trained, scored = (Split(with_channels(x, plan.channels), y) for x, y in (data.train, data.test))
+    train = images_for(trained, statistics, device, settings.augment, data.classes, team)
+    test = images_for(shares.of_split(scored, team), statistics, device)
     make_optimizer = optimizers.named(settings.optimizer, settings.momentum)
     torch.manual_seed(derive(settings.seed, "weights"))
     step = (shared.SharedStep if team.size > 1 else Step)(
@@ -95,7 +95,7 @@ def set_up(job: Job, device: torch.device, team: Team = ALONE) -> Prepared:
 
 def _data(job: Job) -> Dataset:
     settings = job.settings
-    whole = datasets.load(job.dataset, job.data_dir, layout=job.layout, image_size=settings.image_size)
+    whole = datasets.load_planned(job.dataset, job.data_dir, job.layout, settings.image_size, settings.data)
     _require_unchanged("data", whole.digest, settings.data)
     return as_trained(whole, settings)
 
@@ -106,16 +106,6 @@ def as_trained(whole: Dataset, settings: Settings) -> Dataset:
         settings.train_fraction, derive(settings.seed, "kept")
     )
     return kept.with_label_noise(settings.label_noise, derive(settings.seed, "labels"))
-
-
-def _with_channels(split: Split, channels: int) -> Split:
-    """Repeats a single channel without copying it."""
-    images = split.images
-    if images.shape[3] == channels:
-        return split
-    source = images.source if isinstance(images, Rows) else images
-    repeated = np.broadcast_to(source, (*source.shape[:3], channels))
-    return Split(Rows(repeated, images.rows) if isinstance(images, Rows) else repeated, split.labels)
 
 
 def _require_unchanged(what: str, now: str | None, planned: str | None) -> None:

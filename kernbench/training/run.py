@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from kernbench.data.streaming import StreamedImages
 from kernbench.errors import RunError
 from kernbench.geometry.redundancy import summarise
 from kernbench.hardware import runtime
@@ -87,6 +88,8 @@ def _resume(job: Job, step: Step) -> tuple[Record, dict[str, Tensor]]:
 def _note_environment(stepper: Stepper, record: Record) -> None:
     environment = runtime.environment(stepper.step.device, record.settings.precision)
     environment["routes"] = stepper.routes
+    if isinstance(stepper.step.source, StreamedImages):
+        environment["streamed"] = True
     if environment not in record.environments:
         record.environments.append(environment)
     record.eager = record.eager or stepper.eager_reason

@@ -46,7 +46,7 @@ class Stepper:
         """
         step = self.step
         step.set_rates(rates)
-        examples = {len(batch[0]): batch for batch in batches}
+        examples = {len(batch[0]): batch for batch in batches[-2:]}  # only the last can differ in size
         ready = (sorted(examples), step.constants if self.capture else step.active)
         if ready == self._ready:
             return

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from torchvision.transforms.v2 import functional as F
 
 from kernbench.data import datasets, photos
 from kernbench.data.augment import DeviceImages, channel_statistics
+from kernbench.data.store import StoredRows
 from kernbench.data.summary import summary
 from kernbench.errors import InputError
 from tests.data.test_folders import DEEP, SPLIT, under, write
@@ -143,20 +145,76 @@ def test_all_damaged_files_are_named_and_nothing_is_kept(folder):
     assert not stores(folder)
 
 
-def test_a_store_is_reused_and_planning_reads_no_pixels_for_hashes(folder, monkeypatch):
+def test_a_store_is_reused_and_knows_its_leaks(folder, monkeypatch):
     shutil.copy(folder / "train/a/0.jpg", folder / "test/b/copy.jpg")
     shutil.copy(folder / "train/a/0.jpg", folder / "train/a/3.jpg")
     before = read(folder)
     (folder / "suite.yaml").write_text("dataset: .")
     forbid_decoding(monkeypatch)
-    monkeypatch.setattr("kernbench.data.images.chunks", lambda _: pytest.fail("read every pixel"))
     data = read(folder)
-    assert data.digest == before.digest and not data.train.images.flags.writeable
+    assert data.digest == before.digest and not data.train.images.source.flags.writeable
     assert "1 of the 7 test images are also" in summary(data, "test")[-1] and "suite.yaml" in data.notes[-1]
     parts = [data.held_out(0.5), *(data.with_train_fraction(0.3, seed).with_label_noise(1, 0) for seed in range(6))]
     for part in parts:
         trained_on = {image.tobytes() for image in part.train.images}
         assert part.leaked == sum(image.tobytes() in trained_on for image in part.test.images)
+
+
+@pytest.mark.parametrize("size", [15, 16, 256])  # the last count that fits a byte, and the first that need 2 and 4
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_statistics_and_warnings_are_those_of_the_pixels_but_read_none(folder, monkeypatch, size, mode):
+    for number, path in enumerate(sorted(folder.rglob("*.jpg"))):
+        path.unlink()
+        picture(seed=number).point(lambda level: level >> 4).convert(mode).save(path.with_suffix(".png"))
+    Image.new(mode, (9, 9)).save(folder / "train/a/black.png")
+    whole = read(folder, size)
+    parts = [whole, whole.held_out(0.3), whole.held_out(0.3).with_train_fraction(0.5, 1)]
+    plain = [replace(part, train=in_memory(part.train), test=in_memory(part.test)) for part in parts]
+    monkeypatch.setattr(StoredRows, "__getitem__", lambda *_: pytest.fail("read pixels"))
+    for part, same in zip(parts, plain, strict=True):
+        mean, deviation = channel_statistics(part.train.images)
+        assert all(map(torch.equal, (mean, deviation), channel_statistics(same.train.images)))
+        pixels = torch.from_numpy(same.train.images).flatten(0, 2).double()
+        torch.testing.assert_close((mean, deviation), (pixels.mean(0).float(), pixels.std(0, correction=0).float()))
+        assert summary(part, "test") == summary(same, "test")
+        assert f"reach only {int(pixels.max())} of" in summary(part, "test")[-1]
+
+
+def in_memory(split):
+    return split._replace(images=split.images[:])
+
+
+def test_a_store_without_histograms_is_written_again_with_the_same_digest(folder):
+    before = read(folder)
+    next(folder.parent.glob("cache/decoded/*/*/levels.npy")).unlink()
+    after = planned(folder, before.digest)
+    assert after.digest == before.digest and np.array_equal(after.train.images, before.train.images)
+    assert all(map(torch.equal, channel_statistics(after.train.images), channel_statistics(before.train.images[:])))
+
+
+def planned(source, digest):
+    return datasets.load_planned(str(source), source.parent / "cache", (), 16, digest)
+
+
+def test_a_run_finds_its_planned_images_without_the_folder(folder):
+    before = read(folder)
+    folder.rename(folder.with_name("away"))
+    after = planned(folder, before.digest)
+    assert all(map(np.array_equal, (*after.train, *after.test), (*before.train, *before.test)))
+    assert (after.digest, after.class_names, after.classes) == (before.digest, ("a", "b"), 2)
+
+
+def test_a_run_never_gets_the_labels_that_a_store_was_written_with_if_they_have_changed(folder):
+    (folder / "val/images").mkdir(parents=True)
+    for number in range(3):
+        (folder / f"test/a/{number}.jpg").rename(folder / f"val/images/{number}.jpg")
+    shutil.rmtree(folder / "test")
+    (folder / "val/labels.txt").write_text("0.jpg a\n1.jpg a\n2.jpg b\n")
+    before = read(folder), stores(folder)
+    (folder / "val/labels.txt").write_text("0.jpg a\n1.jpg b\n2.jpg b\n")
+    digest = read(folder).digest
+    assert digest != before[0].digest and stores(folder) == before[1]
+    assert planned(folder, digest).test.labels.tolist() == [0, 1, 1]
 
 
 def swap(folder):
@@ -186,7 +244,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_replaces_the_stores(folder, change):
     before, _ = read(folder), read(folder, 8)
-    pixels = before.train.images.copy()
+    pixels = before.train.images[:]
     assert len(stores(folder)) == 2
     CHANGES[change](folder)
     after, fresh = read(folder), read(shutil.copytree(folder, folder.parent / "elsewhere" / "copy"))
@@ -203,10 +261,10 @@ def test_the_digest_follows_the_size_but_not_the_decoder(folder, monkeypatch):
     assert after.digest == before.digest and not np.array_equal(after.train.images, before.train.images)
 
 
-@pytest.mark.parametrize("name", ["pixels.npy", "marks.npy", "facts.json"])
+@pytest.mark.parametrize("name", ["pixels.npy", "levels.npy", "marks.npy", "facts.json"])
 @pytest.mark.parametrize("length", [0, 70, 130])
 def test_a_damaged_store_is_written_again(folder, name, length):
-    before = read(folder).test.images.copy()
+    before = read(folder).test.images[:]
     os.truncate(next(folder.parent.glob(f"cache/decoded/*/*/{name}")), length)
     assert np.array_equal(read(folder).test.images, before)
 
@@ -220,7 +278,7 @@ def test_a_killed_pass_leaves_no_worker_and_nothing_that_is_read(folder):
     killed = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)  # waits for workers too
     assert killed.returncode == -signal.SIGKILL
     assert [name.split("-")[0] for name in stores(folder)] == ["partial"]
-    assert read(folder).test.images.any((1, 2, 3)).all() and [name[-3:] for name in stores(folder)] == ["-16"]
+    assert read(folder).test.images[:].any((1, 2, 3)).all() and [name[-3:] for name in stores(folder)] == ["-16"]
 
 
 def test_runs_at_once_decode_once(folder, monkeypatch):
@@ -229,7 +287,7 @@ def test_runs_at_once_decode_once(folder, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
     with ThreadPoolExecutor(4) as pool:
         loaded = list(pool.map(read, [folder] * 4))
-    assert len(fills) == 1 and len({data.test.images.tobytes() for data in loaded}) == 1
+    assert len(fills) == 1 and len({data.test.images[:].tobytes() for data in loaded}) == 1
 
 
 def test_processes_give_what_threads_give(folder, monkeypatch):
@@ -246,6 +304,16 @@ def test_a_store_that_would_not_fit_is_refused_before_decoding(folder, monkeypat
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(InputError, match=r"take 1\.8 MB, .* has 1\.0 MB free.*--data-dir"):
         read(folder, 224)
+
+
+def test_the_room_needed_counts_the_histograms_and_train_exits_with_the_size(cli, tiny, monkeypatch):
+    """64 images of 3 channels take 49,152 bytes of pixels, and twice that of histograms."""
+    usage = shutil.disk_usage(".")._replace(free=147_455)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    command = "train tiny.yaml --dry-run --data-dir cache --set image_size=16"
+    assert "its images take 0.1 MB" in cli(command, status=2).err and not stores(tiny)
+    usage = usage._replace(free=147_456)
+    cli(command)
 
 
 def test_a_terminal_gets_a_bar(folder, monkeypatch, capsys):
