@@ -30,7 +30,8 @@ from sklearn.datasets import load_sample_images
 from torchvision.transforms import v2
 
 from kernbench.data import datasets, draws
-from kernbench.data.augment import DeviceImages, channel_statistics
+from kernbench.data.augment import channel_statistics
+from kernbench.data.streaming import images_for
 from kernbench.data.summary import summary
 from kernbench.hardware import runtime
 
@@ -88,7 +89,7 @@ def first_pass(folder, size):
         first, again, data = seconds(load), seconds(load), load()
         summary(data, "test")
         statistics = channel_statistics(data.train.images)
-        images = DeviceImages(data.train, statistics, torch.device("cpu"), ["resized-crop", "flip"])
+        images = images_for(data.train, statistics, torch.device("cpu"), ["resized-crop", "flip"])
         epochs = [seconds(lambda: drain(map(images.take, images.epoch(BATCH, torch.Generator())))) for _ in range(2)]
         return first, again, min(epochs) / len(images)
 
