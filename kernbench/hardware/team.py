@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import psutil
@@ -40,16 +41,17 @@ class Team(NamedTuple):
             for tensor in tensors:
                 distributed.broadcast(tensor, 0)
 
-    def join(self, device: torch.device, rendezvous: str) -> None:
+    def join(self, device: torch.device, rendezvous: Path) -> None:
         """All are on one machine, so their tensors travel on no network but the loopback."""
         addresses = psutil.net_if_addrs()
         loopback = next(name for name in addresses if any(each.address == "127.0.0.1" for each in addresses[name]))
         os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+        store = distributed.FileStore(str(rendezvous), self.size)
         if device.type == "cuda":
             torch.cuda.set_device(device)
-            distributed.init_process_group("nccl", rendezvous, world_size=self.size, rank=self.rank, device_id=device)
+            distributed.init_process_group("nccl", store=store, world_size=self.size, rank=self.rank, device_id=device)
         else:
-            distributed.init_process_group("gloo", rendezvous, world_size=self.size, rank=self.rank)
+            distributed.init_process_group("gloo", store=store, world_size=self.size, rank=self.rank)
 
     def leave(self) -> None:
         """Together, once the leader is done."""

@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -24,14 +25,17 @@ def warning_seconds(minutes: int) -> int:
     return min(90, 15 * minutes)
 
 
-def _join(kind: str) -> tuple[Team, str]:
-    """This task's place among those of its job, and its own device."""
-    from submitit.helpers import TorchDistributedEnvironment
+def _join(kind: str, out: Path) -> tuple[Team, str]:
+    """This task's place among those of its job, and its own device.
 
-    os.environ.pop("MASTER_PORT", None)  # one from the user's shell would be the same for all jobs on a node
-    tasks = TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
-    team, device = Team(tasks.rank, tasks.world_size), f"cuda:{tasks.local_rank}" if kind == "cuda" else kind
-    team.join(runtime.choose_device(device), "env://")
+    They meet through a file, new for each turn. torch's usual store would listen on every interface of the node.
+    """
+    from submitit import JobEnvironment
+
+    tasks = JobEnvironment()
+    team, device = Team(tasks.global_rank, tasks.num_tasks), f"cuda:{tasks.local_rank}" if kind == "cuda" else kind
+    turn = f"{tasks.job_id}_{os.environ.get('SLURM_RESTART_COUNT', 0)}"
+    team.join(runtime.choose_device(device), out / "slurm" / f"{turn}.rendezvous")
     return team, device
 
 
@@ -45,7 +49,7 @@ class Task:
     def __call__(self, job: Job, device: str) -> None:
         team = ALONE
         if job.settings.devices_per_run > 1:
-            team, device = _join(device)
+            team, device = _join(device, job.out)
         logs.start(has_bar=False, leads=team.leads)
         self.progress_before = store.record_of(job).progress
         try:

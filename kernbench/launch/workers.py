@@ -69,7 +69,7 @@ def _started(devices: Sequence[str], sharers: int, lifeline: connection.Connecti
     with ours, tempfile.TemporaryDirectory(prefix="kernbench-") as folder, contextlib.ExitStack() as processes, held:
         workers = []
         for rank, device in enumerate(devices):
-            team, rendezvous = Team(rank, len(devices)), f"file://{Path(folder, 'rendezvous')}"
+            team, rendezvous = Team(rank, len(devices)), Path(folder, "rendezvous")
             process = ProcessPoolExecutor(1, _SPAWN, _start, (device, team, rendezvous, sharers, [lifeline, ours]))
             workers.append(_Worker(processes.enter_context(process), device, team))
         yield workers
@@ -105,7 +105,7 @@ def _outcome(answers: Sequence[Future[bool]]) -> bool:
     return answers[0].result()
 
 
-def _start(device: str, team: Team, rendezvous: str, sharers: int, lifelines: list[connection.Connection]) -> None:
+def _start(device: str, team: Team, rendezvous: Path, sharers: int, lifelines: list[connection.Connection]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     logs.start(has_bar=False, leads=team.leads)
     if sharers > 1:

@@ -10,7 +10,6 @@ import pytest
 
 import kernbench
 from kernbench.runs import store
-from tests.helpers import NAMES
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
 RELEASED = {
@@ -30,7 +29,7 @@ RELEASED = {
 
 
 def test_every_method_keeps_its_released_identity(cli):
-    methods = ",".join(["base", *NAMES])
+    methods = ",".join(RELEASED)
     rows = cli(f"train smoke --set methods=[{methods}] --dry-run --device cpu --format json").rows
     assert {row["method"]: row["folder"][-16:] for row in rows} == RELEASED
 

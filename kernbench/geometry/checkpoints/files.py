@@ -15,6 +15,7 @@ from kernbench.runs import store
 _USUAL = (
     store.WEIGHTS,
     store.CHECKPOINT,
+    store.MID_EPOCH,
     "*.safetensors.index.json",
     "*model.safetensors",
     "*.index.json",
