@@ -99,6 +99,8 @@ BUNDLED = {
     "smoke": 10,
     "modern": 60,
     "low-data": 50,
+    "fashion": 60,
+    "fashion-tuned": 70,
     "cifar10": 27,
     "cifar100": 27,
     "depths": 216,
