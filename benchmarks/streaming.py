@@ -7,7 +7,8 @@ takes 5.3 GB under --scratch, which should be on a disk, and is deleted afterwar
 convolution, so reading counts for far more than with any real network. Linux only.
 
 The cap is RLIMIT_DATA, which needs no privileges. It limits private memory, but not the file cache. So each store is
-dropped from the cache before it is trained on, and the bytes that then come from the disk are counted.
+dropped from the cache before it is trained on, and the bytes that then come from the disk are counted. Those
+include any libraries that the system has dropped meanwhile.
 """
 
 import argparse
@@ -111,18 +112,24 @@ def as_a_user(folder, count, size, cap):
     for name, (took, peak, read) in figures.items():
         print(f"  {name}: {took:.1f} s, peak anonymous memory {peak:,.0f} MB, {read:,.0f} MB from disk")
     print(f"  its steps: {record.epochs[0]['seconds']:.1f} s")
-    listing = partial(datasets.load, str(folder / "images"), folder, image_size=size)
-    listed, opened = (
-        min(seconds(action) for _ in range(3)) for action in (listing, partial(open_for_run, folder, record.settings))
-    )
-    print(f"  cached, without imports: planning's load {listed:.3f} s, a run's load and statistics {opened:.3f} s")
     return {
         "planning's time": figures["planning"][0],
-        "planning's load": listed,
-        "a run's load": opened,
         "planning's memory": figures["planning"][1],
         "a run's memory": figures["a run of one epoch"][1],
     }
+
+
+def loads(folders, size, rounds):
+    """The two stores in turn, and the small one ten times in a row, so that a busy machine slows both alike."""
+    runs = [next(iter(store.scan([folder / "runs"]).values())).settings for folder in folders]
+    kinds = {
+        "planning's load": [partial(datasets.load, str(each / "images"), each, image_size=size) for each in folders],
+        "a run's load and statistics": [partial(open_for_run, *each) for each in zip(folders, runs, strict=True)],
+    }
+    for name, (small, large) in kinds.items():
+        times = [(np.mean([seconds(small) for _ in range(10)]), seconds(large)) for _ in range(rounds)]
+        few, many = np.median(times, 0)
+        print(f"  {name}, cached and without imports: {few:.3f} s and {many:.3f} s, {many / few:.1f}×")
 
 
 def open_for_run(folder, settings):
@@ -175,6 +182,7 @@ def main():
         counts = {Path(scratch, "small").resolve(): given.images // 10, Path(scratch, "large").resolve(): given.images}
         small, large = (as_a_user(*each, given.size, int(given.cap_gb * 1e9)) for each in counts.items())
         print("at ten times the images: " + ", ".join(f"{name} {large[name] / small[name]:.2f}×" for name in small))
+        loads(list(counts), given.size, given.rounds)
         against_resident(next(iter(counts)), given.size, given.rounds)
 
 
