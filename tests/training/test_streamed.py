@@ -13,7 +13,8 @@ from kernbench.hardware import trials
 from kernbench.hardware.environment import is_compiled
 from kernbench.runs import store
 from kernbench.training import checkpoint, compiling, stepper
-from tests.helpers import DROPPING, stored
+from tests.helpers import DROPPING, stored, weights_of
+from tests.launch.test_teams import PLAIN, TWO
 from tests.training.test_mid_epoch import RECIPE, fail_after_saving, outcome
 from tests.training.test_step import traced
 
@@ -49,7 +50,7 @@ def test_a_run_is_the_resident_one_bit_for_bit_also_if_resumed_within_an_epoch(c
     assert outcome("whole")[0].environments[0]["streamed"] and outcome("whole")[0].paces
 
 
-def test_a_captured_step_takes_its_pixels_as_an_input(cli, tiny, monkeypatch):
+def test_a_captured_step_takes_its_pixels_as_an_input(cli, monkeypatch):
     command = TRAIN.replace("dropping", "resnet8").replace("srip", "base")
     cli(command, "eager", "--set", "optimizer=sgd")
     monkeypatch.setattr("kernbench.training.preparation.Stepper", functools.partial(stepper.Stepper, capture=traced))
@@ -80,6 +81,16 @@ def test_a_store_cut_short_fails_the_run_and_the_same_command_mends_it(cli, resi
     assert stored("cut")["srip"][1].state == "failed"
     cli(TRAIN, "cut")
     assert result("cut") == resident
+
+
+def test_two_processes_give_the_result_of_one(cli):
+    Path("mine.py").write_text(PLAIN)
+    command = TRAIN.replace("dropping", "plain")
+    cli(command, "one", "--set", "optimizer=sgd")
+    cli(command.replace("--device cpu", TWO), "two", "--set", "optimizer=sgd")
+    (folder, one), (shared_folder, two) = (stored(out)["srip"] for out in ("one", "two"))
+    assert two.environments[0]["streamed"] and two.epochs[-1]["top1"] == one.epochs[-1]["top1"]
+    torch.testing.assert_close(weights_of(shared_folder), weights_of(folder))
 
 
 def test_an_estimate(cli):
