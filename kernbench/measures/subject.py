@@ -7,7 +7,9 @@ from pathlib import Path
 
 import torch
 
+from kernbench.data import datasets
 from kernbench.data.images import Dataset, Split
+from kernbench.errors import RunError
 from kernbench.measures.cifar_c import Files
 from kernbench.measures.scoring import Batch, Scores, batches, score
 from kernbench.measures.sources import Found
@@ -31,7 +33,11 @@ class Subject:
     @cached_property
     def data(self) -> Dataset:
         """`train` has the very images and labels that the run trained on, and `test` those that it was scored on."""
-        return as_trained(self.source().load(), self.record.settings)
+        found, settings = self.source(), self.record.settings
+        whole = datasets.load_planned(found.source, found.data_dir, found.layout, found.image_size, settings.data)
+        if whole.digest != settings.data:
+            raise RunError(f"{found.source} has changed since it was found. Run the command again.")
+        return as_trained(whole, settings)
 
     @cached_property
     def model(self) -> Classifier:
