@@ -1,5 +1,7 @@
 """What only a GPU can show. `make gpu-check` runs these."""
 
+import shutil
+
 import pytest
 import torch
 
@@ -10,7 +12,7 @@ from kernbench.regularizers.backends import probes
 from kernbench.regularizers.backends.choice import backend_on
 from kernbench.training.step import Rates
 from kernbench.training.stepper import Stepper
-from tests.helpers import ON_DEVICE, VARIANTS, small_step, weight
+from tests.helpers import ON_DEVICE, RIVALS, VARIANTS, small_step, weight
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SCHEDULE = [Rates(0.02, 1e-8, 0.2), Rates(0.02, 5e-2, 1e-3), Rates(0.004, 5e-2, 0)]
@@ -30,7 +32,7 @@ def test_fast_against_reference(name, options, precision):
         assert max(map(relative_error, got, expected)) < 1e-4, shape
 
 
-@pytest.mark.parametrize("name", ["base", *ON_DEVICE])
+@pytest.mark.parametrize("name", ["base", *ON_DEVICE, *RIVALS])
 def test_graph_against_eager_across_a_schedule_change(name):
     """Both start each step from the same state, so that rounding cannot build up."""
     runtime.prepare(torch.device("cuda", 0), "fp32")
@@ -49,10 +51,11 @@ def test_graph_against_eager_across_a_schedule_change(name):
             torch.testing.assert_close(step.state(), eager.state(), rtol=1e-3, atol=1e-4)
 
 
-def test_the_default_precision_is_captured():
+@pytest.mark.parametrize("name", ["eadc", *RIVALS])
+def test_the_default_precision_is_captured(name):
     precision = runtime.precisions(torch.device("cuda", 0))[0]
     runtime.prepare(torch.device("cuda", 0), precision)
-    step, batches = small_step("eadc", "cuda", precision)
+    step, batches = small_step(name, "cuda", precision)
     stepper = Stepper(step)
     stepper.prepare(SCHEDULE[0], batches)
     assert stepper.eager_reason is None
@@ -92,3 +95,13 @@ def test_the_penalty_s_own_graph(name):
 def test_other_libraries_can_still_read_the_precision_flags():
     runtime.prepare(torch.device("cuda", 0), "fp32")
     assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_rivals_are_paced_and_evaluate_agrees_with_the_cpu(cli, tiny):
+    rows = cli("train tiny.yaml --device cuda --format json --set", "methods=[base, oni, svb]").rows
+    assert [(row["time_basis"], row["note"]) for row in rows[1:]] == [("steps", None)] * 2
+    shutil.copytree("runs", "copy")
+    on_gpu = cli("evaluate runs --device cuda --format json").rows
+    for ours, theirs in zip(on_gpu, cli("evaluate copy --device cpu --format json").rows, strict=True):
+        for name in ("ece", "nll", "operator_norm", "gap"):
+            assert ours[name] == pytest.approx(theirs[name], rel=1e-3)
