@@ -103,15 +103,12 @@ class Handle:
             self._hooks.before_epoch()
 
     def _change_model(self) -> None:
-        """Every rank draws alike. Training that has been resumed keeps its weights."""
+        """Every rank draws alike, and the caller's generators are left as they were."""
         before = self._covered()
-        kept = {p: p.detach().clone() for own in before.values() for p in own if self.state_dict()["steps"]}
         with torch.random.fork_rng({p.device for own in before.values() for p in own if p.is_cuda}):
             if ranks.distributed():
                 torch.manual_seed(0)
-            self._hooks.before_training()
-        for parameter, value in kept.items():
-            parameter.detach().copy_(value)
+            self._hooks.before_training(resumed=self.state_dict()["steps"] > 0)
         self._follow(before)
 
     def _covered(self) -> dict[nn.Module, list[Tensor]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from kernbench.errors import InputError, blaming
@@ -21,22 +21,30 @@ class Hooks:
         self.model, self.method = model, method
         self.options = method.resolve(options, [layer.layout for layer in layers])
         self.layers = layers if method.hooks else []
+        if method.hooks and not layers:
+            raise InputError(f"every layer that {method.name} would cover is frozen. Unfreeze some, or set layers.")
         self._places = _places(self.layers)
         self._parametrised: list[tuple[Any, str]] = []
         self._each_step = self._calls(method.after_step)
         if method.before_training:
             _refuse_shared(model, self.layers)
 
-    def before_training(self) -> None:
-        """If a layer is refused, the parametrizations that were made so far come off again."""
+    def before_training(self, resumed: bool = False) -> None:
+        """Training that is `resumed` keeps its weights. So does a model of which a layer is refused."""
+        if self.method.before_training is None:
+            return
         earlier = self._parametrizations()
+        kept = {source: source.detach().clone() for layer in self.layers for source in layer.sources}
         try:
             self._run(self._calls(self.method.before_training))
-        except InputError:
+        except Exception:
             for module, name in self._parametrizations():
                 if (module, name) not in earlier:
                     parametrize.remove_parametrizations(module, name, not module.parametrizations[name].is_tensor)
+            _restore(kept)
             raise
+        if resumed:
+            _restore(kept)
         self._parametrised = [each for each in self._parametrizations() if each not in earlier]
 
     @torch.no_grad()
@@ -84,6 +92,11 @@ def _places(layers: Sequence[Layer]) -> dict[tuple[nn.Module, Slot], str]:
         groups = layer.layout.groups if layer.third is None else 3
         places.setdefault((layer.module, Slot(layer.attribute, groups, layer.transposed)), layer.name)
     return places
+
+
+def _restore(values: Mapping[Tensor, Tensor]) -> None:
+    for parameter, value in values.items():
+        parameter.detach().copy_(value)
 
 
 def _refuse_shared(model: nn.Module, layers: Sequence[Layer]) -> None:

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils.parametrizations import weight_norm
 
 import kernbench
 from kernbench.errors import InputError
@@ -174,7 +175,8 @@ def zero_last():
     [
         ("oni", lambda: nn.Sequential(nn.Linear(4, 1), nn.Linear(1, 4)), "*", "oni cannot cover 1: .* single numbers"),
         ("spectral-norm", zero_last, "*", "cannot cover 1: its weight is all zeros"),
-        ("svb", lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)), "*", "parametrised already"),
+        ("svb", lambda: nn.Sequential(nn.Linear(4, 4), weight_norm(nn.Linear(4, 4))), "*", "parametrised already"),
+        ("svb", lambda: nn.Linear(4, 4).requires_grad_(False), "*", "is frozen"),
         ("weight-standardization", tied, "*", "0 shares its weight"),
         ("oni", lambda: nn.MultiheadAttention(4, 2), "q", "Select q, k and v together"),
     ],
