@@ -42,6 +42,10 @@ def recorded(found: Group, name: str) -> dict[int, float]:
     return found.accuracy("top1" if name == "top1" else "top5")
 
 
+def described(protocol: Protocol) -> str:
+    return spelled({key: protocol[key] for key in sorted(protocol) if key != "version"})
+
+
 @dataclass
 class Evaluations:
     """What `evaluate` stored, by the `id` of each run's record. `roots` are the folders that the user named."""
@@ -93,8 +97,7 @@ class Evaluations:
                     f"the runs of {found.dataset}, {found.settings.model} had their {metric.name} measured in unlike "
                     f"ways ({_clash(first, each.protocol)}). Run `{command}` with the options that all should have."
                 )
-            how = spelled({key: first[key] for key in sorted(first) if key != "version"})
-            where[how].append(f"{found.dataset} {found.settings.model}")
+            where[described(first)].append(f"{found.dataset} {found.settings.model}")
         notes = []
         for how in filter(None, where):
             place = f" on {', '.join(dict.fromkeys(where[how]))}" if len(where) > 1 else ""

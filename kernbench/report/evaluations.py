@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from kernbench.analysis.groups import Group, spelled
-from kernbench.analysis.metrics import Evaluations
+from kernbench.analysis.groups import Group
+from kernbench.analysis.metrics import Evaluations, described
 from kernbench.regularizers.names import BASE
 from kernbench.report.columns import CONTEXT, measure_column, result_columns
 from kernbench.report.results import title, varying
@@ -49,7 +49,7 @@ def _add_remarks(
             values, named = stored.stored[id(run)], {**row, "seed": f"seed {seed}"}
             taken = {each.heading: values[each.name] for each in shown if each.name in values}
             protocols += [
-                named | {"heading": name, "how": f"{spelled(each.protocol)}."} for name, each in taken.items()
+                named | {"heading": name, "how": f"{described(each.protocol)}."} for name, each in taken.items()
             ]
             amiss.append(named | {"remark": remarks.get(id(run))})
             if lost := [name for name, each in taken.items() if each.value is None]:
