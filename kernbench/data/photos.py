@@ -88,7 +88,8 @@ def _fill(paths: list[Path], describe: Describe, slots: Slots) -> tuple[np.ndarr
 
 
 def _decode(slots: Slots, scale: Scale | None, rows: Sequence[int], paths: list[Path]) -> _Decoded:
-    found = _Decoded()
+    found, images = _Decoded(), np.empty((len(rows), *slots.shape[1:]), np.uint8)
+    done: list[int] = []
     with squares.any_photo():
         for row, path in zip(rows, paths, strict=True):
             try:
@@ -100,8 +101,9 @@ def _decode(slots: Slots, scale: Scale | None, rows: Sequence[int], paths: list[
             except InputError as error:
                 found.refused[path] = str(error)
                 continue
-            square = np.broadcast_to(square, (1, *slots.shape[1:]))
-            slots.write(row, square)
+            images[len(done)] = square
+            done.append(row)
             found.hashes += hashlib.sha256(content).digest()
-            (found.marks[row],) = marks(square)
+    slots.write(done, images[: len(done)])
+    found.marks.update(zip(done, marks(images[: len(done)]), strict=True))
     return found

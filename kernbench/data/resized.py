@@ -37,5 +37,5 @@ def _fill(data: Dataset, slots: Slots) -> tuple[np.ndarray, dict[str, Any]]:
 
 def _resize(slots: Slots, rows: Sequence[int], originals: list[np.ndarray]) -> np.ndarray:
     images = np.stack([squares.from_array(image, slots.shape[1]) for image in originals])
-    slots.write(rows[0], images)
+    slots.write(rows, images)
     return marks(images)

@@ -12,7 +12,7 @@ import logging
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,11 +59,12 @@ class _Draft(NamedTuple):
     offset: int
     dtype: np.dtype
 
-    def write(self, row: int, rows: np.ndarray) -> None:
-        rows = rows.astype(self.dtype, copy=False)
+    def write(self, rows: Iterable[int], entries: Iterable[np.ndarray]) -> None:
         with self.path.open("r+b") as file:
-            file.seek(self.offset + row * rows[0].nbytes)
-            file.write(rows.tobytes())
+            for row, entry in zip(rows, entries, strict=True):
+                content = np.ascontiguousarray(entry, self.dtype).data
+                file.seek(self.offset + row * content.nbytes)
+                file.write(content)
 
 
 class Slots(NamedTuple):
@@ -73,10 +74,9 @@ class Slots(NamedTuple):
     pixels: _Draft
     levels: _Draft
 
-    def write(self, row: int, images: np.ndarray) -> None:
-        """From that row on."""
-        self.pixels.write(row, images)
-        self.levels.write(row, np.stack([histogram(image) for image in images]))
+    def write(self, rows: Sequence[int], images: np.ndarray) -> None:
+        self.pixels.write(rows, images)
+        self.levels.write(rows, map(histogram, images))
 
 
 Fill = Callable[[Slots], tuple[np.ndarray, dict[str, Any]]]
