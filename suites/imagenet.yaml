@@ -1,5 +1,5 @@
-# ResNet-50 on your copy of ImageNet; its accuracy is not measured.
-# The usual 90-epoch recipe. Supply the images:
+# ResNet-50 on your copy of ImageNet.
+# The usual 90-epoch recipe. Its accuracy is not measured. Supply the images:
 #   kernbench train imagenet --set dataset=FOLDER
 # with FOLDER/train/CLASS/ and FOLDER/val/CLASS/. Only each photo's centre square is kept, which is not the usual
 # preprocessing, so compare the methods with base and not with published figures.

@@ -55,7 +55,7 @@ def planted(monkeypatch):
     """In place of training: the best rate is 0.316, the best weight decay 5e-5, and the best coefficient 0.02."""
     trained = []
 
-    def train(job, device, advance):
+    def train(job, device, advance, team):
         settings, done = job.settings, Record.pending(job)
         aims = [(settings.lr, 0.316), (settings.weight_decay, 5e-5), (settings.coefficient, 0.02)]
         top1 = 90 - sum(abs(math.log10(max(got.values()) / aim)) for got, aim in aims if max(got.values()))
