@@ -39,7 +39,11 @@ def test_a_command_parses_and_names_only_what_a_clone_has_or_another_command_mak
     assert all((ROOT / plugin).is_file() for plugin in given.get("plugins") or ())
     suite = given.get("name")
     assert suite is None or suite in bundled.paths() or suite == "photos.yaml" or suite.endswith("-tune/tuned.yaml")
-    made = {f"{each}{ending}" for each in (*bundled.paths(), "photos", "clip") for ending in ("", "-tune", "-tuned")}
+    made = {
+        f"{each}{ending}"
+        for each in (*bundled.paths(), "photos", "clip", "small")
+        for ending in ("", "-tune", "-tuned")
+    }
     assert set(re.findall(r"runs/([\w-]+)", line)) <= made
 
 
