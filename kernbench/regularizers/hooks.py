@@ -1,6 +1,7 @@
 """What a method does to a model beside its penalty: before training, before each epoch and after each step."""
 
 import collections
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from kernbench.errors import InputError, blaming
 from kernbench.regularizers.cores.slots import Slot
 from kernbench.regularizers.layers.network import Layer
 from kernbench.regularizers.methods.method import Method, wants_slot
+
+_Call = tuple[str, Callable[[], None]]  # a layer's name, and a hook with its arguments for that layer
 
 
 class Hooks:
@@ -25,7 +28,7 @@ class Hooks:
             raise InputError(f"every layer that {method.name} would cover is frozen. Unfreeze some, or set layers.")
         self._places = _places(self.layers)
         self._parametrised: list[tuple[Any, str]] = []
-        self._each_step = self._calls(method.after_step)
+        self._each_epoch, self._each_step = self._bound(method.before_epoch), self._bound(method.after_step)
         if method.before_training:
             _refuse_shared(model, self.layers)
 
@@ -36,7 +39,7 @@ class Hooks:
         earlier = self._parametrizations()
         kept = {source: source.detach().clone() for layer in self.layers for source in layer.sources}
         try:
-            self._run(self._calls(self.method.before_training))
+            self._run(self._bound(self.method.before_training))
         except Exception:
             for module, name in self._parametrizations():
                 if (module, name) not in earlier:
@@ -49,7 +52,7 @@ class Hooks:
 
     @torch.no_grad()
     def before_epoch(self) -> None:
-        self._run(self._calls(self.method.before_epoch))
+        self._run(self._each_epoch)
 
     @torch.no_grad()
     def after_step(self) -> None:
@@ -63,19 +66,20 @@ class Hooks:
             with torch.enable_grad():  # or a weight made of several parameters would come back frozen
                 parametrize.remove_parametrizations(module, name)
 
-    def _calls(self, hook: Callable[..., None] | None) -> list[tuple[str, Callable[..., None], Any, dict[str, Any]]]:
+    def _bound(self, hook: Callable[..., None] | None) -> list[_Call]:
         if hook is None:
             return []
-        options = self.method.share(hook, self.options)
+        with_options = functools.partial(hook, **self.method.share(hook, self.options))
         if wants_slot(hook):
-            return [(name, hook, module, options | {"slot": slot}) for (module, slot), name in self._places.items()]
+            places = self._places.items()
+            return [(name, functools.partial(with_options, module, slot=slot)) for (module, slot), name in places]
         modules = {module: name for (module, _), name in self._places.items()}
-        return [(name, hook, module, options) for module, name in modules.items()]
+        return [(name, functools.partial(with_options, module)) for module, name in modules.items()]
 
-    def _run(self, calls: Sequence[tuple[str, Callable[..., None], Any, dict[str, Any]]]) -> None:
-        for name, hook, module, arguments in calls:
+    def _run(self, calls: Sequence[_Call]) -> None:
+        for name, call in calls:
             with blaming(f"{self.method.name} cannot cover {name or 'the model'}"):
-                hook(module, **arguments)
+                call()
 
     def _parametrizations(self) -> list[tuple[Any, str]]:
         modules = dict.fromkeys(module for module, _ in self._places)

@@ -72,7 +72,7 @@ class Tuning:
         for each in rows.values():
             if (option := method_of(self.suite, each).tuned) is not None:
                 search = Search(around_one(_OPTION_STEP, count))
-                methods.append(_Subject(subjects.with_tuned_option(self.suite, each), option, search))
+                methods.append(_Subject(subjects.with_option(self.suite, each, option), option, search))
         yield from self._search(methods)
         self.lost = [subject.variant.label for subject in methods if subject.search.best is None]
         rows |= {subject.variant.label: subject.at(subject.search.best) for subject in methods if subject.search.best}

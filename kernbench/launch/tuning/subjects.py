@@ -30,16 +30,15 @@ def peak(variant: Variant, name: str) -> float:
     return max(variant.shares[name].values()) if name in SCHEDULES else variant.settings[name]
 
 
-def with_tuned_option(suite: Suite, variant: Variant) -> Variant:
+def with_option(suite: Suite, variant: Variant, name: str) -> Variant:
     """With the option that is searched written out, at the value that the search is centred on."""
-    method = method_of(suite, variant)
-    middle = method.resolve(variant.options)[method.tuned or ""]
+    middle = method_of(suite, variant).resolve(variant.options)[name]
     if isinstance(middle, bool) or not isinstance(middle, int | float) or middle <= 0:
         raise InputError(
-            f"{suite.where('methods', variant.entry)}: tune searches multiples of its {method.tuned}, "
+            f"{suite.where('methods', variant.entry)}: tune searches multiples of its {name}, "
             f"which is {middle!r}. Give it a number above 0."
         )
-    return dataclasses.replace(variant, options=variant.options | {method.tuned or "": middle})
+    return dataclasses.replace(variant, options=variant.options | {name: middle})
 
 
 def scaled(variant: Variant, name: str, scale: float) -> Variant:

@@ -103,10 +103,8 @@ class Method:
         return {name: options[name] for name in self._options_of(part)}
 
     def _options_of(self, part: Callable[..., Any]) -> dict[str, Option]:
-        hints, supplied = (
-            typing.get_type_hints(part, include_extras=True),
-            ("slot",) if part in self.hooks else SUPPLIED,
-        )
+        hints = typing.get_type_hints(part, include_extras=True)
+        supplied = ("slot",) if part in self.hooks else SUPPLIED
         return {p.name: option_of(p, hints.get(p.name)) for p in _parameters(part) if p.name not in supplied}
 
 
